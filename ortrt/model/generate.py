@@ -24,13 +24,14 @@ UNKNOWN_TABLE = 2
 _WORDS = ["a", "Tensor", "the quick fox", "monday", "été", "42"]
 
 
-def unfeedable(model: Model) -> list[Value]:
-    """The inputs that ONNX Runtime can't take from NumPy."""
-    types, kinds = NUMPY_TYPES | {"string"}, ("tensor", "sequence", "optional")
-    return [value for value in model.inputs if value.dtype not in types or value.kind not in kinds]
-
-
 def generate(model: Model, roles: Roles, shapes: Shapes, seed: tuple[int, int]) -> dict[str, Data]:
+    for value in model.inputs:
+        if value.dtype not in NUMPY_TYPES | {"string"}:
+            raise InputError(
+                f"no values can be generated for {value.name}, a {value}",
+                kind=Kind.UNSUPPORTED_DTYPE,
+                fix=["# export the model with a tensor of numbers or strings as that input"],
+            )
     if sum(math.prod(filter(None, shape)) for shape in shapes.values()) > MAX_ELEMENTS:
         raise InputError(
             f"{spell_all(shapes)} is more than the {MAX_ELEMENTS:,} elements that ortrt generates",

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Mapping
-from importlib import resources
+from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -28,7 +28,7 @@ class _Provider(msgspec.Struct, forbid_unknown_fields=True):
 
 @functools.cache
 def known(provider: str) -> dict[str, Option]:
-    data = (resources.files("ortrt.stack") / "data/provider_options.toml").read_bytes()
+    data = (Path(__file__).parent / "data/provider_options.toml").read_bytes()
     return msgspec.toml.decode(data, type=dict[str, _Provider])[provider].options
 
 

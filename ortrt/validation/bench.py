@@ -63,7 +63,6 @@ class Bench:
         """
         settings = options.checked(settings) if settings else self._settings
         used = {role for role, runner in self._workers.running.items() if runner.models}
-        self._last = None
         result = self._once(model, settings)
         if (fault := self._fault_in(used)) is not None:
             self._workers.drop("tested", "reference")
@@ -72,17 +71,14 @@ class Bench:
                 result.findings.append(_not_confirmed(fault))
         if self._last:  # a trial refers to itself, so its samples would wait for the collector
             self._last.kept, self._last.recent = [], []
-        if self._last and "tested" in self._workers.running:
-            self._served.append((model, settings, result))
-            self._side = self._last.tested
+        self._record(model, settings, result)
         return result
 
     def attempt(self, model: Path, settings: Settings) -> tuple[Result, Trial | None]:
         """One trial as it comes, for a search that confirms only what it ends with."""
-        self._last = None
         result = self._once(model, settings)
-        if self._last and "tested" in self._workers.running:
-            self._served, self._side = [(model, settings, result)], self._last.tested
+        self._record(model, settings, result)
+        del self._served[:-1]
         return result, self._last
 
     def warm(self, *, fresh: bool = False) -> None:
@@ -101,11 +97,13 @@ class Bench:
     def finish(self) -> None:
         """Let the tested worker exit. If it crashes, amend the results of the models to blame."""
         served, self._served = self._served, []
+        runner = self._workers.running.get("tested")
+        exiting = runner.close() if served and runner else None
         self._workers.drop("reference")
-        if not (served and (runner := self._workers.running.get("tested"))):
+        if not exiting:
             return
         try:
-            runner.close()
+            exiting.result()
         except Fault as fault:
             self._workers.drop("tested")
             if len(served) == 1 and self._side:
@@ -123,6 +121,12 @@ class Bench:
         finally:
             self._workers.drop("tested")
 
+    def _record(self, model: Path, settings: Settings, result: Result) -> None:
+        """Note a model that the tested worker survived, in case it crashes as it exits."""
+        if self._last and "tested" in self._workers.running:
+            self._served.append((model, settings, result))
+            self._side = self._last.tested
+
     def _fault_in(self, roles: Iterable[str]) -> Fault | None:
         trial = self._last
         faults = {"tested": trial.fault, "reference": trial.reference_fault} if trial else {}
@@ -136,6 +140,7 @@ class Bench:
         from ortrt.validation import conclusion, preflight, saving, signature
         from ortrt.validation.trial import Resize, Trial
 
+        self._last = None
         model = load(path)
         old = load(settings.reference_model) if settings.reference_model else model
         preflight.check(model, settings)

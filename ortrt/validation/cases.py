@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ortrt.finding import InputError, Kind
+from ortrt.finding import InputError
 from ortrt.model import samples
-from ortrt.model.generate import Data, Feeds, generate, unfeedable
+from ortrt.model.generate import Data, Feeds, generate
 from ortrt.model.graph import all_nodes
 from ortrt.model.load import Model
 from ortrt.model.roles import Roles
@@ -25,7 +25,6 @@ from ortrt.model.shapes import (
 )
 from ortrt.model.sizes import Choice, Sizes
 from ortrt.text import listed
-from ortrt.validation import triton
 from ortrt.validation.settings import Settings
 
 Loader = Callable[[str], Iterator[dict[str, Data]]]
@@ -71,7 +70,7 @@ class Cases:
         self._roles = Roles(model)
         self.gaps: list[tuple[str, str]] = []
         """What the samples left unchecked, each with what to do about it."""
-        config = triton.read(settings.triton_config) if settings.triton_config else None
+        config = settings.served
         self.sizes = Sizes(
             model, self._roles, {**(config.inputs if config else {}), **settings.shapes}
         )
@@ -139,12 +138,6 @@ class Cases:
         return {**self.sizes.shapes(self.sizes.usual[0]), **shapes}, values
 
     def _fill(self, shapes: Shapes, values: Shapes, number: int) -> Feeds:
-        for value in unfeedable(self._model):
-            raise InputError(
-                f"ONNX Runtime can't take {value.name}, a {value}, from NumPy",
-                kind=Kind.UNSUPPORTED_DTYPE,
-                fix=["# export the model with a float32 input, and a Cast inside it"],
-            )
         feeds = generate(self._model, self._roles, shapes, (self._settings.seed, number))
         for value in self._model.inputs:
             if value.name in values:

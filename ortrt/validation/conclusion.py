@@ -212,8 +212,8 @@ def _notes(trial: Trial) -> Iterator[Finding]:
         loud = (found for found in logged if found.severity is not Severity.INFO)
         real = (found for found in loud if found.kind is not Kind.PRECISION_LOSS)
         yield from (replace(found, severity=Severity.WARNING) for found in real)
-    if settings.triton_config:
-        yield from triton.notes(triton.read(settings.triton_config))
+    if settings.served:
+        yield from triton.notes(settings.served)
     ignored = sorted(name for name in os.environ if name.startswith("ORT_TENSORRT_"))
     if ignored and side.provider == "tensorrt":
         yield Finding(

@@ -9,7 +9,6 @@ from typing import Any
 from ortrt.finding import InputError, Kind
 from ortrt.model.shapes import PROFILE_OPTIONS, Profile, parse_shapes
 from ortrt.stack import options as known
-from ortrt.validation import triton
 from ortrt.validation.settings import Provider, Settings
 
 NAMES: dict[Provider, str] = {
@@ -56,7 +55,7 @@ def checked(settings: Settings) -> Settings:
 
 def _from_triton(settings: Settings) -> dict[str, str]:
     """The configuration's options, but for those that a flag replaces."""
-    config = triton.read(settings.triton_config) if settings.triton_config else None
+    config = settings.served
     if not config or settings.provider != "tensorrt":
         return {}
     replaced = list(PROFILE_OPTIONS.values()) if settings.profile else []

@@ -35,7 +35,7 @@ def check(model: Model, settings: Settings) -> None:
 
 
 def refused_by_triton(model: Model, settings: Settings) -> Finding | None:
-    if not settings.triton_config:
+    if not settings.served:
         return None
     declared = {value.name: value.shape for value in model.inputs}
-    return triton.contradiction(triton.read(settings.triton_config), declared)
+    return triton.contradiction(settings.served, declared)

@@ -14,7 +14,6 @@ import msgspec
 
 from ortrt.finding import Finding, InputError, Kind, worst_first
 from ortrt.model.shapes import Profile
-from ortrt.validation import triton
 from ortrt.validation.bench import Bench
 from ortrt.validation.results import Result, ValidateReport, Verdict
 from ortrt.validation.settings import Settings
@@ -33,8 +32,8 @@ def validate(
 
     `shard` is (i, n): only every n-th model is taken, from the i-th.
     """
-    if settings.triton_config and not models:
-        models = [triton.read(settings.triton_config).model()]
+    if not models and settings.served:
+        models = [settings.served.model()]
     if not models:
         return _built_in(settings, progress)
     paths = find_models(models)

@@ -52,9 +52,9 @@ class Runner:
             self.log += self._worker.log
         return result
 
-    def close(self) -> None:
-        """Exit as a program would. Raises a Fault if that goes wrong."""
-        self.later(lambda: self._worker.close(self.timeout)).result()
+    def close(self) -> Future[None]:
+        """Exit as a program would. The future raises a Fault if that goes wrong."""
+        return self.later(lambda: self._worker.close(self.timeout))
 
     def kill(self) -> None:
         self._worker.kill()

@@ -3,10 +3,12 @@
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from ortrt.model.shapes import Profile, Shapes, spell_all
+from ortrt.validation import triton
 from ortrt.worker.target import Interpreter, Target
 
 Provider = Literal["tensorrt", "cuda", "cpu"]
@@ -72,6 +74,11 @@ class Settings:
         if self.reference_target:
             return self.provider
         return "cuda" if self.provider == "tensorrt" else "cpu"
+
+    @cached_property
+    def served(self) -> triton.Config | None:
+        """What `triton_config` says."""
+        return triton.read(self.triton_config) if self.triton_config else None
 
     def command(self, name: str, model: Path, *more: str) -> str:
         """The `ortrt` command line that does `name` to `model` under these settings."""

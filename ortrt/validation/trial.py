@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ortrt.model.generate import Feeds
+from ortrt.model.graph import all_nodes, subgraphs
 from ortrt.model.load import Model
 from ortrt.model.shapes import spell_all
 from ortrt.validation import options, serving, ties, tolerance, user
@@ -27,7 +28,7 @@ from ortrt.worker.faults import Fault, Raised
 _T = TypeVar("_T")
 
 _PROFILED_RUNS = 8
-"""The profile grows with each run, so it ends early. With fallback off, placement can't change."""
+"""With fallback off, placement can't change: runs after the first only show other branches."""
 _KEPT_SAMPLES = 4
 _TIMING: dict[str, Any] = {"seconds": 0.3, "runs": 100}
 _TIMING_OF_TWINS: dict[str, Any] = {"seconds": 0.01, "runs": 5}
@@ -89,6 +90,8 @@ class Trial:
         self.recent: list[Case] = []
         """The last two samples that were begun."""
         self._arbiter: Side | None = None
+        branches = any(any(subgraphs(node)) for each in models for node in all_nodes(each.proto))
+        self._profiled_runs = _PROFILED_RUNS if branches else 1
 
     def run(self, slot: int, store: Path | None, saver: Saver | None) -> None:
         """Raises InputError and Resize. A fault of either side is recorded."""
@@ -126,7 +129,7 @@ class Trial:
             self._note(case, answer, number)
             if saver:
                 saver.add(case, answer.outputs)
-            if number == _PROFILED_RUNS and not self._prove():
+            if number == self._profiled_runs and not self._prove():
                 break
         result.shapes = None
         if self.executed is None:

@@ -16,7 +16,6 @@ import subprocess
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -189,9 +188,9 @@ def _thread(work: Any, *arguments: object) -> threading.Thread:
 
 @functools.cache
 def _sources() -> bytes:
-    files = [file for file in resources.files(probes).iterdir() if file.name.endswith(".py")]
+    files = Path(probes.__file__).parent.glob("*.py")
     sources = {
-        f"ortrt_probes.{file.name[:-3]}".removesuffix(".__init__"): file.read_text("utf-8")
+        f"ortrt_probes.{file.stem}".removesuffix(".__init__"): file.read_text("utf-8")
         for file in files
     }
     return f"{json.dumps(sources)}\n".encode()

@@ -16,5 +16,6 @@ def load(names: list[str]) -> list[str | None]:
     try:
         versions = [getattr(importlib.import_module(name), "__version__", None) for name in names]
     finally:
+        gc.freeze()  # or every collection walks them, and so does the exit
         gc.enable()
     return [version and str(version) for version in versions]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import platform
-import subprocess
 import sys
 from typing import Any
 
@@ -66,6 +65,8 @@ def start(
 
 def _missing_libraries(provider: str) -> list[str]:
     """The loader names only the first library that it misses, which is seldom TensorRT's."""
+    import subprocess
+
     short = provider.replace("ExecutionProvider", "").lower()
     path = os.path.join(
         os.path.dirname(ort.__file__), "capi", f"libonnxruntime_providers_{short}.so"

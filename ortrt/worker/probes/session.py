@@ -10,7 +10,6 @@ import re
 import tempfile
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import onnxruntime as ort
@@ -93,6 +92,8 @@ def run(feeds: dict[str, Any], engines: str | None) -> dict[str, Any]:
 
 def run_together(feeds: list[dict[str, Any]], threads: int, rounds: int) -> list[list[Any]]:
     """Each distinct answer, with its sample's index, of threads that take the samples in turn."""
+    from concurrent.futures import ThreadPoolExecutor
+
     serve.phase("concurrent run")
     samples, barrier = [_unpacked(sample) for sample in feeds], threading.Barrier(threads)
     answers: list[list[Any]] = []
