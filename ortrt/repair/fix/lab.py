@@ -235,4 +235,6 @@ def leads_on(before: State, after: State) -> bool:
     if after.result.verdict is Verdict.INCONCLUSIVE or after.result.phase == "load":
         return False
     asks = after.kinds & {Kind.MISSING_SHAPE_INFO, Kind.PROFILE_ERROR}
-    return after.stage > before.stage or bool(asks - before.kinds)
+    # The stale answers of a CUDA graph hide those that are wrong for another reason.
+    unmasked = after.stage == before.stage and Kind.BAD_OPTION in before.kinds - after.kinds
+    return after.stage > before.stage or bool(asks - before.kinds) or unmasked

@@ -9,7 +9,7 @@ ALL: tuple[Remedy, ...] = (
     graph.infer_shapes,
     profiles.complete,
     profiles.widen,
-    profiles.drop,
+    profiles.drop_incomplete,
     builder.drop_cuda_graph,
     builder.workspace,
     precision.layer_norm,
@@ -22,5 +22,6 @@ ALL: tuple[Remedy, ...] = (
     precision.sensitive_operators,
     placement.suspect_nodes,
     profiles.narrow,
+    profiles.drop,
     precision.step_up,
 )

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from packaging.version import Version
+
 from ortrt.finding import Kind
 from ortrt.repair.fix.lab import State
 from ortrt.repair.fix.result import Step
@@ -11,6 +13,8 @@ BUILD_FAULTS = frozenset(
     {Kind.NO_IMPLEMENTATION, Kind.CRASH, Kind.HANG, Kind.CUDA_CONTEXT, Kind.UNKNOWN}
 )
 _GIB = 1 << 30
+_UNLIMITED_SINCE = Version("1.19")
+"""Before it, the workspace is 1 GiB unless the option is given."""
 _WORKSPACE, _LEVEL = "trt_max_workspace_size", "trt_builder_optimization_level"
 
 
@@ -18,7 +22,8 @@ def workspace(state: State) -> Iterator[State]:
     if not state.on_tensorrt or not state.kinds & {Kind.OUT_OF_MEMORY, Kind.NO_IMPLEMENTATION}:
         return
     now = int(state.settings.provider_options.get(_WORKSPACE, 0))
-    sizes = {"raise": max(8 * _GIB, 4 * now)}
+    unlimited = not now and Version(state.lab.release) >= _UNLIMITED_SINCE
+    sizes = {} if unlimited else {"raise": max(8 * _GIB, 4 * now)}
     if Kind.OUT_OF_MEMORY in state.kinds and not 0 < now <= _GIB // 2:
         sizes["limit"] = _GIB // 2  # the builder itself may be what fills the GPU
     for verb, size in sizes.items() if not state.has("workspace") else ():

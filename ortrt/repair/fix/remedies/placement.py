@@ -27,6 +27,7 @@ from ortrt.text import listed
 from ortrt.validation.results import Verdict
 
 _EXCLUDE = "trt_op_types_to_exclude"
+_CUDA_GRAPH = "trt_cuda_graph_enable"
 _SUSPECTS = 8
 
 
@@ -43,6 +44,9 @@ def keep_off(state: State, chosen: Collection[str], step: Step) -> State:
     nodes, given = nodes_of(state), dict(state.settings.provider_options)
     if all(key(node) in chosen for node in nodes):
         return state.skipped(step, "it would leave nothing on TensorRT")
+    if options.is_on(given, _CUDA_GRAPH):  # ONNX Runtime refuses one over several providers
+        del given[_CUDA_GRAPH]
+        step = Step(step.name, f"{step.summary}, with no CUDA graph", step.caveat)
     types = {node.op_type for node in nodes if key(node) in chosen}
     exact = all(key(node) in chosen for node in nodes if node.op_type in types)
     since = options.known("tensorrt")[_EXCLUDE].since or "0"
@@ -50,7 +54,7 @@ def keep_off(state: State, chosen: Collection[str], step: Step) -> State:
     allowed = not (state.settings.triton_config or state.settings.profile)
     if exact and allowed and Version(state.lab.release) >= Version(since):
         types.update(filter(None, given.get(_EXCLUDE, "").split(",")))
-        return state.with_options(step, **{_EXCLUDE: ",".join(sorted(types))})
+        return state.after(step, provider_options=given | {_EXCLUDE: ",".join(sorted(types))})
     try:
         proto, smallest = fenced(state.shaped, chosen)
     except Impossible as reason:
@@ -65,9 +69,8 @@ def keep_off(state: State, chosen: Collection[str], step: Step) -> State:
 
 
 def suspect_nodes(state: State) -> Iterator[State]:
-    suits = BUILD_FAULTS | {Kind.PARSE_ERROR, Kind.UNSUPPORTED_DTYPE, Kind.PRECISION_LOSS}
     refused = state.result.verdict is Verdict.FALLBACK
-    if not state.on_tensorrt or not state.kinds & suits or refused or placed(state):
+    if not state.on_tensorrt or refused or placed(state) or not _may_be_one_node(state):
         return
     tried: list[set[str]] = []
     for chosen in _suspects(state):
@@ -77,12 +80,25 @@ def suspect_nodes(state: State) -> Iterator[State]:
             yield keep_off(state, chosen, step)
 
 
+def _may_be_one_node(state: State) -> bool:
+    suits = BUILD_FAULTS | {Kind.PARSE_ERROR, Kind.UNSUPPORTED_DTYPE}
+    if state.result.verdict is Verdict.MISMATCH:  # in a build, this kind means missing int8 scales
+        suits |= {Kind.PRECISION_LOSS}
+    if state.kinds & suits:
+        return True
+    if state.settings.profile or not state.kinds & {Kind.PROFILE_ERROR, Kind.INPUT_MISMATCH}:
+        return False
+    # A size that only TensorRT refuses is beyond a limit of one layer, such as TopK's on K.
+    return bool(state.lab.original.run(state.model.proto, state.model, state.settings))
+
+
 def _suspects(state: State) -> Iterator[set[str]]:
     yield _misread(state)
     yield _named(state)
     if state.result.verdict is Verdict.MISMATCH:
         return  # the search for the first tensor that diverges has seen more than these can
-    yield _reduced(state)
+    if len(nodes_of(state)) > 1:
+        yield _reduced(state)
     nodes = [node for node in nodes_of(state) if not node.name.startswith(PREFIX)]
     counts = Counter(node.op_type for node in nodes)
     for rare in sorted(counts, key=counts.__getitem__)[:_SUSPECTS]:
@@ -104,7 +120,7 @@ def _named(state: State) -> set[str]:
     """TensorRT names a fused region by its first and last layers, which bear the nodes' names."""
     text = " ".join(line for cause in state.causes for line in (cause.summary, *cause.evidence))
     words = {word.strip(".:") for word in re.split(r"\.\.\.|[\s\[\]{}()+,'\"]", text)}
-    return {key(node) for node in nodes_of(state) if node.name and node.name in words}
+    return {key(node) for node in nodes_of(state) if (node.name or f"node_of_{key(node)}") in words}
 
 
 def _reduced(state: State) -> set[str]:

@@ -17,6 +17,7 @@ from ortrt.repair.fix.remedies.placement import keep_off, labels, nodes_of, plac
 from ortrt.repair.fix.result import Step
 from ortrt.repair.fix.rewrites.editing import declared, key
 from ortrt.repair.fix.rewrites.retype import retyped
+from ortrt.stack.options import is_on
 from ortrt.validation.options import PRECISIONS
 from ortrt.validation.results import Verdict
 
@@ -39,7 +40,8 @@ def layer_norm(state: State) -> Iterator[State]:
     makers = graph.producers(state.model.proto.graph)
     reduced = [node.input[0] for node in nodes_of(state) if node.op_type.startswith("Reduce")]
     squares = any(name in makers and makers[name].op_type == "Pow" for name in reduced)
-    if _in_half(state) and state.on_tensorrt and state.settings.fp16 and squares:
+    unused = not is_on(state.settings.provider_options, "trt_layer_norm_fp32_fallback")
+    if _in_half(state) and state.on_tensorrt and state.settings.fp16 and squares and unused:
         step = Step("layer-norm-fp32", "keep the squares of layer normalization in fp32")
         yield state.with_options(step, trt_layer_norm_fp32_fallback="True")
 

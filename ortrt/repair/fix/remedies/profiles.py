@@ -74,8 +74,23 @@ def widen(state: State) -> Iterator[State]:
         yield state.after(step, profile=completed(state, wider) or wider)
 
 
-def drop(state: State) -> Iterator[State]:
+def _incomplete(state: State) -> bool:
+    return any("has no shapes in the optimization profile" in c.summary for c in state.causes)
+
+
+def drop_incomplete(state: State) -> Iterator[State]:
     """A size that depends on the data can't be written in a profile."""
+    if _incomplete(state):
+        yield from _dropped(state)
+
+
+def drop(state: State) -> Iterator[State]:
+    """A profile that TensorRT refuses is narrowed first: without one, runs stall."""
+    if not _incomplete(state):
+        yield from _dropped(state)
+
+
+def _dropped(state: State) -> Iterator[State]:
     settings = state.settings
     if (
         not settings.profile
@@ -94,13 +109,17 @@ def drop(state: State) -> Iterator[State]:
 
 def narrow(state: State) -> Iterator[State]:
     profile, suits = state.settings.profile, BUILD_FAULTS | {Kind.OUT_OF_MEMORY, Kind.PROFILE_ERROR}
+    if state.lab.original.generated:  # so the sizes that a node refused are the profile's own
+        suits |= {Kind.INPUT_MISMATCH}
     if not (profile and state.on_tensorrt and state.kinds & suits) or state.has("narrow-profile"):
+        return
+    if state.result.phase == "load" or _incomplete(state):
         return
     low, best, high = _of_inputs(profile, state.model).bounds.values()
     half = {n: tuple((a + b) // 2 for a, b in zip(best[n], high[n], strict=False)) for n in best}
     tried = [Profile(low, best, high)]
     for bounds in ((low, best, half), (low, best, best), (best, best, best), (low, low, low)):
-        if (narrower := Profile(*bounds)) not in tried and state.result.phase != "load":
+        if (narrower := Profile(*bounds)) not in tried:
             tried.append(narrower)
             caveat = "an input outside the narrower profile is refused: split or pad it"
             summary = f"narrow the profile to {_range(narrower, state)}"
