@@ -80,7 +80,7 @@ def all_pairs(folder):
 
 
 def all_triples(folder):
-    """The same sizes in six axes, where half of the range is only 4e7."""
+    """The same sizes in six axes, where half of the range is only 5e7."""
     text = """g (float[H,W] x) => (float[H,W] y) {
         a = Unsqueeze(x, first) b = Unsqueeze(x, second) c = Add(a, b) d = Mul(c, x)
         y = ReduceMax<axes=[2,3,4,5], keepdims=0>(d) }"""

@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import replace
 
+from ortrt.finding import Kind
 from ortrt.inspection.target import Target
 from ortrt.repair.fix.lab import OutOfTime, State, leads_on
 from ortrt.repair.fix.remedies.graph import free_dimensions
@@ -22,7 +23,9 @@ def solve(start: State, fresh_cache: Step | None) -> State | None:
     found = _search(start, fresh_cache)
     if start.passed and not found and not lab.exits_cleanly(start):
         found = _search(start, fresh_cache)
-    if found and start.result.verdict is Verdict.MISMATCH and not start.result.latency:
+    # A CUDA graph that ignores its inputs does no work that could be timed.
+    wrong = start.result.verdict is Verdict.MISMATCH and Kind.BAD_OPTION not in start.kinds
+    if found and wrong and not start.result.latency:
         _time(start)
     return found if found and lab.exits_cleanly(found) else None
 
