@@ -88,6 +88,12 @@ def test_stale_shapes_that_pin_the_batch_are_freed(fix, tmp_path):
     assert session.run(None, {"x": models.normal(5, 64)})[0].shape == (5, 32)
 
 
+def test_a_stale_inner_shape_alone_is_dropped(fix, tmp_path):
+    rest = "t = Tanh(h) s = Shape(h) y = Reshape(t, s)"
+    outcome = fix(dense(tmp_path / "m.onnx", declared="<float[1,32] h>", rest=rest))
+    assert remedy(outcome)["steps"][0]["summary"] == "drop the shapes that are declared for h"
+
+
 def test_a_wrongly_fixed_output_is_freed_although_it_passes(fix, tmp_path):
     assert remedy(fix(dense(tmp_path / "m.onnx", batch=1)))["name"] == "free-dimensions"
 
