@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ortrt.finding import Severity
+from ortrt.finding import Kind, Severity
 from ortrt.logs.signatures import Rank, Signature, signatures
 from ortrt.logs.window import Hit
 
@@ -13,6 +13,8 @@ _RANKS = list(Rank)
 class Cause:
     hits: list[Hit]
     folded: list[Hit] = field(default_factory=list)
+    blamed: bool = False
+    """A warning that is the only lead to an unknown error."""
 
     @property
     def name(self) -> str:
@@ -25,6 +27,12 @@ class Cause:
     @property
     def line(self) -> int:
         return self.hits[0].line
+
+    @property
+    def severity(self) -> Severity:
+        if self.blamed:
+            return Severity.ERROR
+        return Severity.WARNING if self.hits[0].warned else self.signature.severity
 
 
 def causes(hits: list[Hit]) -> list[Cause]:
@@ -49,22 +57,25 @@ def causes(hits: list[Hit]) -> list[Cause]:
             parent.folded += group.hits + group.folded
         else:
             roots.append(group)
+    _blame_a_warning(roots)
+    if any(root.severity is Severity.ERROR for root in roots):
+        roots = [r for r in roots if r.severity is Severity.ERROR or not r.signature.is_guess]
     # Unknown warnings are worth showing only when there is nothing else.
     return [root for root in roots if root.name != "warning"] or roots
 
 
 def _grouped(hits: list[Hit]) -> list[Cause]:
-    groups: dict[tuple[str, str | None], Cause] = {}
+    groups: dict[tuple[str, bool, str | None], Cause] = {}
     for hit in hits:
         each = signatures()[hit.signature].each
-        key = (hit.signature, hit.fields.get(each) if each else None)
+        key = (hit.signature, hit.warned, hit.fields.get(each) if each else None)
         groups.setdefault(key, Cause([])).hits.append(hit)
     return list(groups.values())
 
 
 def _precedence(cause: Cause) -> tuple[int, ...]:
     signature = cause.signature
-    severity = list(Severity).index(signature.severity)
+    severity = list(Severity).index(cause.severity)
     rank, order = _RANKS.index(signature.rank), list(signatures()).index(cause.name)
     return severity, rank, signature.survivable, cause.line, order
 
@@ -73,18 +84,42 @@ def _put_worded_errors_before_a_crash(groups: list[Cause]) -> None:
     """A bare signal says less than the error before it, however loosely that is known."""
     if groups and groups[0].name == "signal":
         crash = groups[0].line
-        groups.sort(key=lambda g: not (g.signature.rank is Rank.WORDING and g.line < crash))
+        groups.sort(key=lambda g: not (_is_worded_error(g) and g.line < crash))
+
+
+def _is_worded_error(cause: Cause) -> bool:
+    return cause.signature.rank is Rank.WORDING and cause.severity is Severity.ERROR
+
+
+def _blame_a_warning(roots: list[Cause]) -> None:
+    """Programs often give the reason as a warning, and then only say that they failed."""
+    if not roots or roots[0].severity is not Severity.ERROR:
+        return
+    failure = roots[0]
+    leads = [
+        root
+        for root in roots
+        if root.severity is Severity.WARNING
+        and root.signature.rank is not Rank.UNEXPLAINED
+        and not root.signature.survivable
+        and (root.line < failure.line or root.hits[0].warned)
+    ]
+    if leads and failure.signature.kind is Kind.UNKNOWN:
+        roots.remove(leads[0])
+        roots[0] = Cause(leads[0].hits, leads[0].folded + failure.hits + failure.folded, True)
 
 
 def _parent(cause: Cause, roots: list[Cause]) -> Cause | None:
     """The root that `cause` only repeats, or follows from."""
     signature = cause.signature
-    errors = [root for root in roots if root.signature.severity is Severity.ERROR]
-    for root in errors if signature.severity is Severity.ERROR else []:
+    errors = [root for root in roots if root.severity is Severity.ERROR]
+    if not errors or cause.severity is not Severity.ERROR:
+        return None
+    for root in errors:
         same_kind = root.signature.kind is signature.kind and root.name != cause.name
         if same_kind or (root.line == cause.line and root.name != cause.name):
             return root
-    if signature.rank is Rank.CAUSE or not errors or signature.severity is not Severity.ERROR:
+    if signature.rank is Rank.CAUSE:
         return None
     earlier = [root for root in errors if root.line <= cause.line]
     return earlier[-1] if earlier else errors[0]

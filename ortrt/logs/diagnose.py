@@ -15,6 +15,7 @@ from ortrt.text import counted, printable
 CHUNK = 1 << 20
 _QUOTES = 4
 _FOLDED = 6
+_BLAMED = "the log has an unknown error, and this is the only lead: "
 _SHARED = {"op", "node", "tensor", "lib", "dtype", "provider"}
 """The fields that a cause may take from its consequences."""
 
@@ -75,8 +76,8 @@ def _finding(case: Case) -> Finding:
     fields = case.fields | {name: value for name, value in advice.items() if value}
     return Finding(
         kind=signature.kind,
-        severity=signature.severity,
-        summary=template.sentence(signature.summary, fields),
+        severity=case.cause.severity,
+        summary=_BLAMED * case.cause.blamed + template.sentence(signature.summary, fields),
         evidence=_evidence(case.cause),
         fix=template.fix(signature.fix, fields),
     )

@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
 
 from ortrt.logs.lines import Block, blocks
 from ortrt.logs.passing import blank_passing_tests
@@ -12,7 +14,7 @@ from ortrt.logs.window import AFTER, BEFORE, Hit, Window
 
 _LONGEST_TEST = 5000
 _HITS_KEPT = 40
-_BARE_ERRORS = {"error-level", "error-word"}
+_BARE_MARKS = {"error-level", "error-word", "warning", "complaint"}
 _COMMAND = re.compile(r"&&&& FAILED|FAILED \| Runtime:|Command '.* returned non-zero")
 """A line that repeats the failed command: its words say what was asked, not what went wrong."""
 
@@ -33,7 +35,7 @@ def scan(chunks: Iterable[str]) -> list[Hit]:
 
 
 def _is_certain_error(signature: Signature) -> bool:
-    return signature.is_fault and not signature.given
+    return signature.is_fault and not signature.given and not signature.is_guess
 
 
 def _stretches(chunks: Iterable[str]) -> Iterator[tuple[Block, range]]:
@@ -60,12 +62,28 @@ def _hits(window: Window, seen: Counter[Pattern]) -> Iterator[Hit]:
         if seen[pattern] < _HITS_KEPT or table[pattern.signature].excuses
         for hit in window.hits(pattern)
     ]
-    excused = any(table[hit.signature].excuses for _, hit in found)
-    faults = {hit.signature for _, hit in found if table[hit.signature].is_fault}
-    if not excused and faults and faults <= _BARE_ERRORS and not _COMMAND.search(window.line):
-        found += [(pattern, hit) for pattern in wordings() for hit in window.hits(pattern)]
+    if any(table[hit.signature].excuses for _, hit in found):
+        found = [pair for pair in found if table[pair[1].signature].rank is not Rank.UNEXPLAINED]
+    elif not _COMMAND.search(window.line):
+        found += islice(_guesses(window, {hit.signature for _, hit in found}), 1)
     for pattern, hit in found:
-        stands = not excused or table[hit.signature].rank is not Rank.UNEXPLAINED
-        if stands and seen[pattern] < _HITS_KEPT:
+        if hit.signature != "complaint" and seen[pattern] < _HITS_KEPT:
             seen[pattern] += 1
             yield hit
+
+
+def _guesses(window: Window, names: set[str]) -> Iterator[tuple[Pattern, Hit]]:
+    """What the wording suggests of a line that is known only as an error, warning or complaint."""
+    table = signatures()
+    faults = {name for name in names if table[name].is_fault}
+    marks = faults or {name for name in names if table[name].rank is not Rank.FACT}
+    if not marks or not marks <= _BARE_MARKS:
+        return
+    for pattern in wordings():
+        guess = table[pattern.signature]
+        if not guess.is_fault:
+            fits = "warning" in marks
+        else:
+            fits = bool(faults) or ("complaint" in marks and guess.rank is Rank.WORDING)
+        for hit in window.hits(pattern) if fits else []:
+            yield pattern, replace(hit, warned=guess.is_fault and not faults)

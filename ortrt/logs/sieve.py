@@ -14,7 +14,7 @@ from ahocorasick_rs import BytesAhoCorasick
 
 from ortrt.logs.cues import cues
 from ortrt.logs.lines import bare
-from ortrt.logs.signatures import Pattern, Rank, patterns, signatures, wordings
+from ortrt.logs.signatures import Pattern, Rank, patterns, signatures
 
 _EVERY_LINE, _EVERY_WORDING = 50, 300
 """How many lines with one cue are read as they come, and how many if their wording is new."""
@@ -107,7 +107,7 @@ def _squeezed(lines: list[str]) -> list[bytes]:
 def _automaton() -> tuple[BytesAhoCorasick, list[tuple[bytes, list[Pattern]]]]:
     by_cue = defaultdict(list)
     for pattern in patterns():
-        if pattern in wordings():
+        if signatures()[pattern.signature].is_guess:
             continue
         for cue in _squeezed(sorted(cues(pattern.source))):
             by_cue[cue].append(pattern)

@@ -22,6 +22,7 @@ class Rank(StrEnum):
     LIKELY = "likely"
     SYMPTOM = "symptom"
     WORDING = "wording"
+    ORIGIN = "origin"
     UNEXPLAINED = "unexplained"
     FACT = "fact"
 
@@ -45,6 +46,10 @@ class Signature(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     @property
     def is_fault(self) -> bool:
         return self.severity is Severity.ERROR and self.rank is not Rank.FACT
+
+    @property
+    def is_guess(self) -> bool:
+        return self.rank in (Rank.WORDING, Rank.ORIGIN)
 
 
 class Pattern(NamedTuple):
@@ -72,8 +77,9 @@ def patterns() -> Iterator[Pattern]:
 
 @cache
 def wordings() -> list[Pattern]:
-    """Patterns too general to show an error: they only sort one that is otherwise unknown."""
-    return [p for p in patterns() if signatures()[p.signature].rank is Rank.WORDING]
+    """Patterns too general to show a fault: they only sort a line that is otherwise unknown."""
+    guesses = (p for p in patterns() if signatures()[p.signature].is_guess)
+    return sorted(guesses, key=lambda p: signatures()[p.signature].rank is Rank.ORIGIN)
 
 
 class _FieldType(msgspec.Struct):

@@ -26,6 +26,9 @@ class Hit:
     quote: str
     fields: dict[str, str]
     matched: str = ""
+    """The text from the match to the end of its line."""
+    warned: bool = False
+    """The signature is of an error, but only guessed from a line that is none."""
 
 
 class Window:
@@ -53,7 +56,7 @@ class Window:
             ]
             if matches:
                 return [
-                    Hit(pattern.signature, self.number, _quote(m), _captured(m), m[0])
+                    Hit(pattern.signature, self.number, _quote(m), _captured(m), _onward(m))
                     for m in matches
                 ]
         return []
@@ -98,6 +101,10 @@ def _message(lines: list[str], surely: list[bool], maybe: list[bool]) -> str:
 
 def _captured(match: re.Match[str]) -> dict[str, str]:
     return {name: " ".join(text.split()) for name, text in match.groupdict().items() if text}
+
+
+def _onward(match: re.Match[str]) -> str:
+    return match[0] + match.string[match.end() :].partition("\n")[0]
 
 
 def _quote(match: re.Match[str]) -> str:

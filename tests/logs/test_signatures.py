@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from ortrt.cli.main import cli
-from ortrt.finding import Kind, Severity
+from ortrt.finding import Kind, Severity, errors
 from ortrt.logs.advice import ADVISERS
 from ortrt.logs.causes import causes
 from ortrt.logs.cues import cues
@@ -36,7 +36,7 @@ def test_an_example_is_the_root_cause_of_its_own_log(name, text):
 def test_the_table_is_whole():
     table = signatures()
     for name, entry in table.items():
-        assert entry.examples or not entry.match, name
+        assert entry.examples or name in ("sampled", "complaint"), name
         assert {*entry.explains, *entry.given} <= table.keys(), name
         assert (entry.kind is Kind.BENIGN) == (entry.severity is Severity.INFO), name
     assert {entry.advice for entry in table.values()} == {None, *ADVISERS}
@@ -47,16 +47,21 @@ def test_every_kind_of_fault_has_a_signature():
     assert {entry.kind for entry in signatures().values()} >= set(Kind) - never_in_a_log
 
 
+def size(cue):
+    return len(cue.encode())
+
+
 def test_every_pattern_compiles_and_has_cues_that_few_lines_hold():
     for pattern in patterns():
         assert pattern.regex.pattern
-        assert pattern in wordings() or min(map(len, cues(pattern.source))) >= 3, pattern
+        assert pattern in wordings() or min(map(size, cues(pattern.source))) >= 3, pattern
 
 
 @pytest.mark.parametrize("name", sorted({pattern.signature for pattern in wordings()}))
-def test_a_general_wording_never_makes_an_error_of_a_line_that_is_none(name):
+@pytest.mark.parametrize("level", ["[I]", "[W]"])
+def test_a_general_wording_never_makes_an_error_of_a_line_that_is_none(name, level):
     for example in signatures()[name].examples:
-        assert name not in {hit.signature for hit in scan([example.replace("[E]", "[I]")])}
+        assert errors(diagnose(example.replace("[E]", level))) == [] or "[E]" not in example
 
 
 @pytest.mark.parametrize(
