@@ -7,6 +7,8 @@ from ortrt.logs.signatures import Rank, Signature, signatures
 from ortrt.logs.window import Hit
 
 _RANKS = list(Rank)
+_NEAR = 40
+"""How many lines, as of a traceback, may lie between an error and its aftermath."""
 
 
 @dataclass
@@ -45,7 +47,7 @@ def causes(hits: list[Hit]) -> list[Cause]:
         and (not group.signature.given or present.intersection(group.signature.given))
     ]
     groups.sort(key=_precedence)
-    _put_worded_errors_before_a_crash(groups)
+    _put_worded_errors_before_their_aftermath(groups)
     for group in list(groups):
         explainer = next((g for g in groups if group.name in g.signature.explains), None)
         if explainer:
@@ -80,11 +82,11 @@ def _precedence(cause: Cause) -> tuple[int, ...]:
     return severity, rank, signature.survivable, cause.line, order
 
 
-def _put_worded_errors_before_a_crash(groups: list[Cause]) -> None:
-    """A bare signal says less than the error before it, however loosely that is known."""
-    if groups and groups[0].name == "signal":
-        crash = groups[0].line
-        groups.sort(key=lambda g: not (_is_worded_error(g) and g.line < crash))
+def _put_worded_errors_before_their_aftermath(groups: list[Cause]) -> None:
+    """A crash or a missing output says less than the error before it, however loosely known."""
+    if groups and groups[0].signature.aftermath:
+        near = range(groups[0].line - _NEAR, groups[0].line)
+        groups.sort(key=lambda g: not (_is_worded_error(g) and g.line in near))
 
 
 def _is_worded_error(cause: Cause) -> bool:

@@ -41,6 +41,7 @@ class Signature(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     explains: list[str] = []
     excuses: bool = False
     survivable: bool = False
+    aftermath: bool = False
     veto: str | None = None
 
     @property

@@ -8,7 +8,7 @@ from ortrt.logs.lines import LONGEST, Block, bare
 from ortrt.logs.sieve import candidates
 from ortrt.logs.signatures import Pattern, Rank, signatures
 
-BEFORE, AFTER = 3, 6
+BEFORE, AFTER = 4, 6
 """The lines around a cue that a message may span."""
 _NARROWEST = 60
 _QUOTED = 220

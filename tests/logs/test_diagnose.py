@@ -256,3 +256,19 @@ def test_a_fix_that_needs_onnx_runs_in_ortrts_own_interpreter():
     log = "Unsupported model IR version: 10, max supported IR version: 9"
     [finding] = diagnose(log, python="/examined/python")
     assert shlex.split(finding.fix[1])[0] == sys.executable
+
+
+def test_a_warning_is_blamed_only_when_it_is_the_one_lead_to_an_unknown_error():
+    warning = "[W] the operation Einsum is not currently supported\n"
+    assert errors(diagnose(warning)) == []
+    [blamed] = diagnose(warning + "[E] no luck\n")
+    assert (blamed.severity, blamed.kind) == (Severity.ERROR, Kind.UNSUPPORTED_OP)
+    assert "only lead" in blamed.summary
+    known = diagnose(warning + "[E] out of memory\n")
+    assert [finding.kind for finding in known] == [Kind.OUT_OF_MEMORY]
+
+
+@pytest.mark.parametrize("level", ["", "[W] "])
+def test_a_guess_from_a_line_that_is_no_error_is_only_a_warning(level):
+    [finding] = diagnose(f"{level}the operation Einsum is not currently supported")
+    assert (finding.severity, finding.kind) == (Severity.WARNING, Kind.UNSUPPORTED_OP)
