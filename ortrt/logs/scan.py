@@ -14,6 +14,8 @@ from ortrt.logs.window import AFTER, BEFORE, Hit, Window
 
 _LONGEST_TEST = 5000
 _HITS_KEPT = 40
+_LINES_GUESSED = 60
+"""Trying every wording is slow, so only this many errors, and as many other lines, get it."""
 _BARE_MARKS = {"error-level", "error-word", "warning", "complaint"}
 _COMMAND = re.compile(r"&&&& FAILED|FAILED \| Runtime:|Command '.* returned non-zero")
 """A line that repeats the failed command: its words say what was asked, not what went wrong."""
@@ -23,10 +25,11 @@ def scan(chunks: Iterable[str]) -> list[Hit]:
     """The first hits of each signature, in the log's order."""
     hits: list[Hit] = []
     seen: Counter[Pattern] = Counter()
+    guessed: Counter[bool] = Counter()
     sieve = Sieve()
     for block, wanted in _stretches(chunks):
         for index in sieve.lines(block.lines, wanted):
-            hits += _hits(Window(block, index), seen)
+            hits += _hits(Window(block, index), seen, guessed)
         if any(_is_certain_error(signatures()[pattern.signature]) for pattern in seen):
             sieve.error_found()
     if cue := sieve.sampled():
@@ -54,7 +57,7 @@ def _stretches(chunks: Iterable[str]) -> Iterator[tuple[Block, range]]:
     yield block, range(start, len(block.lines))
 
 
-def _hits(window: Window, seen: Counter[Pattern]) -> Iterator[Hit]:
+def _hits(window: Window, seen: Counter[Pattern], guessed: Counter[bool]) -> Iterator[Hit]:
     table = signatures()
     found = [
         (pattern, hit)
@@ -65,19 +68,24 @@ def _hits(window: Window, seen: Counter[Pattern]) -> Iterator[Hit]:
     if any(table[hit.signature].excuses for _, hit in found):
         found = [pair for pair in found if table[pair[1].signature].rank is not Rank.UNEXPLAINED]
     elif not _COMMAND.search(window.line):
-        found += islice(_guesses(window, {hit.signature for _, hit in found}), 1)
+        found += islice(_guesses(window, {hit.signature for _, hit in found}, guessed), 1)
     for pattern, hit in found:
         if hit.signature != "complaint" and seen[pattern] < _HITS_KEPT:
             seen[pattern] += 1
             yield hit
 
 
-def _guesses(window: Window, names: set[str]) -> Iterator[tuple[Pattern, Hit]]:
+def _guesses(
+    window: Window, names: set[str], guessed: Counter[bool]
+) -> Iterator[tuple[Pattern, Hit]]:
     """What the wording suggests of a line that is known only as an error, warning or complaint."""
     table = signatures()
     faults = {name for name in names if table[name].is_fault}
     marks = faults or {name for name in names if table[name].rank is not Rank.FACT}
     if not marks or not marks <= _BARE_MARKS:
+        return
+    guessed[bool(faults)] += 1
+    if guessed[bool(faults)] > _LINES_GUESSED:
         return
     for pattern in wordings():
         guess = table[pattern.signature]

@@ -54,15 +54,20 @@ class Sieve:
         first, last = starts[wanted.start], starts[wanted.stop]
         text = b"".join(squeezed)
         picked = set()
+        repeats: set[bytes] = set()
         self._stop_searching_for_dropped()
         for index, start, end in self._search.find_matches_as_indexes(text, overlapping=True):
+            if (near := text[start - 2 : end + 2]) in repeats:
+                continue
             cue = self._searched[index]
             if cue in self._dropped or not first <= start < last:
                 continue
             if cue in self._flooding:
-                key = cue, text[start - 2 : end + 2].translate(_OUTLINE)
+                key = cue, near.translate(_OUTLINE)
+                if near:  # empty at the very start of the text
+                    repeats.add(near)
             elif self._taken[cue] >= _EVERY_WORDING:
-                key = cue, text[start - 2 : end + 2].translate(_OUTLINE)
+                key = cue, near.translate(_OUTLINE)
                 (self._flooding if _shows_fault(cue) else self._dropped).add(cue)
             elif self._taken[cue] >= _EVERY_LINE:
                 key = cue, squeezed[bisect_right(starts, start) - 1].translate(None, _NUMERALS)

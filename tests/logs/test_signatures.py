@@ -57,6 +57,13 @@ def test_every_pattern_compiles_and_has_cues_that_few_lines_hold():
         assert pattern in wordings() or min(map(size, cues(pattern.source))) >= 3, pattern
 
 
+def test_no_known_message_is_sought_by_a_word_that_floods_a_failing_log():
+    found = {
+        signatures()[p.signature].rank for word in ("error", "failed") for p in candidates([word])
+    }
+    assert found == {Rank.UNEXPLAINED}
+
+
 @pytest.mark.parametrize("name", sorted({pattern.signature for pattern in wordings()}))
 @pytest.mark.parametrize("level", ["[I]", "[W]"])
 def test_a_general_wording_never_makes_an_error_of_a_line_that_is_none(name, level):
