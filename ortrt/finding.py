@@ -100,6 +100,17 @@ class InputError(ValueError):
         self.finding = Finding(kind=kind, summary=summary, evidence=list(evidence), fix=list(fix))
 
 
+def not_checked(summary: str, evidence: Sequence[str] = (), fix: Sequence[str] = ()) -> Finding:
+    """A warning that something was left unproved."""
+    return Finding(
+        kind=Kind.NOT_CHECKED,
+        severity=Severity.WARNING,
+        summary=summary,
+        evidence=list(evidence),
+        fix=list(fix),
+    )
+
+
 def errors(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.severity is Severity.ERROR]
 

@@ -49,3 +49,19 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
     by_lower = {name.lower(): name for name in known}
     matches = get_close_matches(word.lower(), by_lower, n=1, cutoff=0.6)
     return by_lower[matches[0]] if matches else None
+
+
+def code_block(lines: Iterable[str]) -> str:
+    """Markdown, in a fence that none of the lines can close."""
+    text = "\n".join(map(printable, lines))
+    fence = "`" * max(3, longest_ticks(text) + 1)
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def longest_ticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)
+
+
+def as_argument(path: object) -> str:
+    """A path that no command takes for a flag."""
+    return f"./{path}" if str(path).startswith("-") else str(path)

@@ -6,16 +6,16 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from ortrt.cli.flags import Command, Named
 from ortrt.cli.output import finish
 
 if TYPE_CHECKING:
     from ortrt.gate.results import CiReport
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 # What each file holds, and a pattern for the start of one that ortrt wrote earlier.
 _FILES = {
@@ -25,17 +25,8 @@ _FILES = {
 }
 
 
-class Named(click.Path):
-    """A variable that CI left unset gives an empty argument, which must not pass for a default."""
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if value == "":
-            self.fail("it is empty.", param, ctx)
-        return super().convert(value, param, ctx)
-
-
-def file_options(*names: str) -> Callable[[_Command], _Command]:
-    def add(command: _Command) -> _Command:
+def file_options(*names: str) -> Callable[[Command], Command]:
+    def add(command: Command) -> Command:
         for name in reversed(names):
             path = Named(dir_okay=False, path_type=Path)
             text = f"Also write {_FILES[name][0]}."

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from ortrt.cli.flags import Command
 
 if TYPE_CHECKING:
     from ortrt.model.shapes import Profile
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 _BOUNDS = {"min": "smallest", "opt": "commonest", "max": "largest"}
 
 
-def profile_options(command: _Command) -> _Command:
+def profile_options(command: Command) -> Command:
     """Adds the parameters min_shapes, opt_shapes and max_shapes."""
     for bound, word in reversed(_BOUNDS.items()):
         command = click.option(

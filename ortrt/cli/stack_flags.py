@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from ortrt.cli.flags import Command
 
 if TYPE_CHECKING:
     from ortrt.stack.request import Request
 
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 _OPTIONS = [
     click.option("--ort", metavar="V", help="ONNX Runtime: 1.22, 1.22.0 or '>=1.22'."),
@@ -84,18 +85,10 @@ def request_from(flags: Mapping[str, Any], platform: str | None = None) -> Reque
 
 
 def _detect() -> tuple[str, list[str]]:
-    from ortrt.finding import InputError, Kind
-    from ortrt.host.gpu import observe
+    from ortrt.host import gpu
 
-    gpus = observe()
-    if not gpus.driver or not gpus.devices:
-        raise InputError(
-            "--detect found no NVIDIA GPU on this machine",
-            kind=Kind.NO_GPU,
-            evidence=[f"NVML: {gpus.error or 'no device'}"],
-            fix=[
-                "# name the target machine's with --driver and --sm; there, this prints them",
-                "nvidia-smi --query-gpu=driver_version,compute_cap --format=csv",
-            ],
-        )
-    return gpus.driver, [device.sm for device in gpus.devices]
+    fix = [
+        "# name the target machine's with --driver and --sm; there, this prints them",
+        "nvidia-smi --query-gpu=driver_version,compute_cap --format=csv",
+    ]
+    return gpu.require("--detect found no NVIDIA GPU on this machine", fix)

@@ -2,33 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from ortrt.cli.flags import Command, Number, refuse_empty
 from ortrt.cli.shape_flags import profile_from, profile_options
 
 if TYPE_CHECKING:
     from ortrt.validation.settings import Settings
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 _PATH = click.Path(path_type=Path)
 _PROVIDER = click.Choice(["tensorrt", "cuda", "cpu"], case_sensitive=False)
 
 
-class _Number(click.FloatRange):
-    name = "number"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if not math.isfinite(number := super().convert(value, param, ctx)):
-            self.fail(f"{value} is not a finite number.", param, ctx)
-        return number
-
-
-def _flag(*names: str, text: str, **more: Any) -> Callable[[_Command], _Command]:
+def _flag(*names: str, text: str, **more: Any) -> Callable[[Command], Command]:
     return click.option(*names, help=text, **more)
 
 
@@ -52,7 +42,7 @@ _FLAGS: list[Any] = [
     ),
     _flag(
         "--timeout",
-        type=_Number(0, min_open=True),
+        type=Number(0, min_open=True),
         metavar="S",
         text="For each build and each run.  [default: 1800]",
     ),
@@ -111,8 +101,8 @@ _FLAGS: list[Any] = [
     _flag("--reference-python", metavar="EXE", text="Compare with another environment."),
     _flag("--reference-image", metavar="NAME", text="Compare with a Docker image."),
     _flag("--save-outputs", type=_PATH, text="Write what --expected reads: an .npz, or a folder."),
-    _flag("--rtol", type=_Number(0), metavar="X", text="The relative tolerance."),
-    _flag("--atol", type=_Number(0), metavar="X", text="The absolute tolerance."),
+    _flag("--rtol", type=Number(0), metavar="X", text="The relative tolerance."),
+    _flag("--atol", type=Number(0), metavar="X", text="The absolute tolerance."),
     _flag(
         "--metric",
         "metrics",
@@ -136,21 +126,19 @@ _FLAGS: list[Any] = [
         metavar="DIR",
         text="Where engines are kept.",
     ),
-    _flag(
-        "--cache-gb", type=_Number(0), metavar="X", text="The cache's size limit.  [default: 20]"
-    ),
+    _flag("--cache-gb", type=Number(0), metavar="X", text="The cache's size limit.  [default: 20]"),
     _flag("--no-cache", is_flag=True, text="Build afresh, and keep nothing."),
 ]
 
 
-def model_options(command: _Command) -> _Command:
+def model_options(command: Command) -> Command:
     """All but --python and --image."""
     for option in reversed(_FLAGS):
         command = option(command)
     return command
 
 
-def validate_options(command: _Command) -> _Command:
+def validate_options(command: Command) -> Command:
     command = model_options(command)
     for option in reversed(_TARGET):
         command = option(command)
@@ -164,8 +152,7 @@ def settings_from(flags: Mapping[str, Any]) -> Settings:
     from ortrt.validation.settings import Settings
     from ortrt.worker.named import target_from
 
-    for name in (name for name, value in flags.items() if value == ""):
-        raise click.UsageError(f"--{name.replace('_', '-')} is empty.")
+    refuse_empty(flags)
     names = {field.name for field in fields(Settings)}
     given = {name: value for name, value in flags.items() if name in names and value is not None}
     other = flags["reference_python"], flags["reference_image"]

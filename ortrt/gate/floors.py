@@ -7,7 +7,7 @@ from pathlib import Path
 from ortrt.finding import Finding, Kind
 from ortrt.gate.config import ModelKeys
 from ortrt.gate.results import percent
-from ortrt.text import listed
+from ortrt.text import as_argument, listed
 from ortrt.validation.options import TITLES
 from ortrt.validation.results import Result, Verdict
 
@@ -38,7 +38,7 @@ def low_coverage(result: Result, path: Path, than: str, accept: str) -> Finding:
         ],
         fix=[
             "# replace those operators; this says why each is refused",
-            shlex.join(["ortrt", "inspect", str(path), *(["--trt", trt] if trt else [])]),
+            shlex.join(["ortrt", "inspect", as_argument(path), *(["--trt", trt] if trt else [])]),
             f"# or: {accept}",
         ],
     )

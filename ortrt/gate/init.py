@@ -6,15 +6,17 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from ortrt.finding import Finding, InputError, Kind, Report, Severity
 from ortrt.gate.config import FORMAT
-from ortrt.gate.plan import INSTALLED
 from ortrt.gate.project import OWN_FILE, configured_in
 from ortrt.image.lock import LOCK_NAME
 from ortrt.model.load import Model, load
 from ortrt.model.roles import Roles
 from ortrt.model.shapes import Shapes
 from ortrt.model.sizes import Sizes
+from ortrt.validation.run import INSTALLED
 
 
 class InitReport(Report, kw_only=True):
@@ -48,7 +50,7 @@ def init(
         try:
             lines += _suggestions(load(root / name))
         except InputError as error:
-            findings.append(_warning(error.finding))
+            findings.append(replace(error.finding, severity=Severity.WARNING))
     with open(root / OWN_FILE, "x", encoding="utf-8") as stream:
         stream.write("\n".join(lines) + "\n")
     return InitReport(file=str(root / OWN_FILE), models=models, findings=findings)
@@ -96,9 +98,3 @@ def _table(shapes: Shapes) -> str:
 def _quoted(text: str) -> str:
     """TOML's escapes are JSON's, but it allows no bare DEL."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
-def _warning(finding: Finding) -> Finding:
-    return Finding(
-        kind=finding.kind, severity=Severity.WARNING, summary=finding.summary, fix=finding.fix
-    )

@@ -15,13 +15,10 @@ from ortrt.model.shapes import Profile, Shapes, parse_shapes, spell
 from ortrt.text import nearest
 from ortrt.validation import metrics, options
 from ortrt.validation.cases import function_in
-from ortrt.validation.run import find_models
+from ortrt.validation.run import INSTALLED, find_models
 from ortrt.validation.settings import Settings
-from ortrt.worker.container import Container
-from ortrt.worker.target import Interpreter, Target
-
-INSTALLED = frozenset({"site-packages", "dist-packages", "node_modules"})
-"""What installers put into a project: onnx alone brings more than a thousand test models."""
+from ortrt.worker.named import target_from
+from ortrt.worker.target import Target
 
 
 @dataclass(frozen=True)
@@ -35,10 +32,10 @@ class Planned:
 
 
 def target_of(keys: RunKeys, folder: Path) -> Target:
-    if keys.image:
-        return Container.find(keys.image, keys.python)
     beside = keys.python and (os.sep in keys.python or (folder / keys.python).exists())
-    return Interpreter.find(_at(folder, keys.python) if beside else keys.python)
+    return target_from(
+        _at(folder, keys.python) if beside and not keys.image else keys.python, keys.image
+    )
 
 
 def common_settings(keys: RunKeys, folder: Path, target: Target) -> Settings:

@@ -2,6 +2,8 @@
 
 import msgspec
 
+from ortrt.finding import InputError, Kind
+
 
 class Gpu(msgspec.Struct, frozen=True, kw_only=True):
     name: str
@@ -35,6 +37,15 @@ def observe() -> Gpus:
         return Gpus(driver=driver, error=str(error))
     finally:
         pynvml.nvmlShutdown()
+
+
+def require(summary: str, fix: list[str]) -> tuple[str, list[str]]:
+    """The driver, and each GPU's compute capability. Raises InputError if there is no GPU."""
+    gpus = observe()
+    if not (gpus.driver and gpus.devices):
+        evidence = [f"NVML: {gpus.error or 'no device'}"]
+        raise InputError(summary, kind=Kind.NO_GPU, evidence=evidence, fix=fix)
+    return gpus.driver, [device.sm for device in gpus.devices]
 
 
 def _gpu(index: int) -> Gpu:

@@ -10,6 +10,7 @@ from ortrt.host import copies, names
 from ortrt.host.disk import WorkerDisk
 from ortrt.host.environment import Distribution, Environment, Machine, Python
 from ortrt.host.windows import join
+from ortrt.stack.libraries import canonical
 
 VARIABLES = [
     "CONDA_PREFIX",
@@ -57,7 +58,7 @@ def _matters(path: str) -> bool:
 
 def project(requirement: str) -> str:
     """The normalised name that a requirement starts with."""
-    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
+    return canonical(re.split(r"[^\w.-]", requirement.strip())[0])
 
 
 def find_library(disk: WorkerDisk, named: str) -> str:

@@ -11,6 +11,7 @@ from ortrt.finding import InputError
 from ortrt.host import names
 from ortrt.host.environment import CUDA, TENSORRT, Cuda, Failure, Library, Runtime
 from ortrt.host.windows import join
+from ortrt.stack.versions import of_tensorrt
 from ortrt.text import without_colour
 from ortrt.worker.faults import Fault, Hung, Raised
 from ortrt.worker.supervisor import Worker
@@ -132,8 +133,7 @@ class Trial:
 
 def _version(said: dict[str, Any]) -> str | None:
     if number := said.get("trt"):
-        major, rest = divmod(number, 10_000 if number >= 100_000 else 1000)
-        return f"{major}.{rest // 100}.{rest % 100}"
+        return of_tensorrt(number)
     parts = said.get("parts", [None])
     return None if None in parts else ".".join(map(str, parts))
 

@@ -8,32 +8,24 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any
 
-from ortrt.finding import Kind
+from ortrt.finding import InputError
 from ortrt.image.errors import Stop, stop
 from ortrt.stack.versions import numbers
+from ortrt.worker import container
 
-_ANSWER_SECONDS = 60
 _FILES_ONLY = "# or: add --no-build, and build the Dockerfile on another machine"
 
 
 def docker(
-    *arguments: str, stdin: str = "", timeout: float | None = _ANSWER_SECONDS
+    *arguments: str, stdin: str = "", timeout: float | None = container.ENGINE_SECONDS
 ) -> subprocess.CompletedProcess[str]:
     if not shutil.which("docker"):
         fix = ["# install Docker: https://docs.docker.com/engine/install/", _FILES_ONLY]
         raise stop("the docker command is not on PATH", fix=fix)
     try:
-        return subprocess.run(
-            ["docker", *arguments],
-            input=stdin,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=timeout,
-        )
-    except subprocess.TimeoutExpired as error:
-        summary = f"`docker {arguments[0]}` did not end within {timeout:.0f} s"
-        raise stop(summary, kind=Kind.HANG, fix=["docker info"]) from error
+        return container.docker(*arguments, stdin=stdin, timeout=timeout)
+    except InputError as error:
+        raise Stop(error.finding) from error
 
 
 def require() -> None:

@@ -113,7 +113,7 @@ class Node:
 
     @functools.cached_property
     def domain(self) -> str:
-        return domain_name(self.proto.domain)
+        return graph.domain_name(self.proto.domain)
 
     @property
     def full_name(self) -> str:
@@ -159,10 +159,6 @@ class Body:
 def damaged(why: str) -> InputError:
     fix = ["# download or export it again"]
     return InputError(f"the model is damaged: {why}", kind=Kind.INVALID_MODEL, fix=fix)
-
-
-def domain_name(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
 
 
 @functools.lru_cache(maxsize=4096)

@@ -4,18 +4,17 @@ from collections.abc import Iterator
 
 from ortrt.finding import Finding, Kind, Severity
 from ortrt.inspection import remedies
-from ortrt.inspection.flow import damaged, domain_name
+from ortrt.inspection.flow import damaged
 from ortrt.inspection.lowering import Lowered
 from ortrt.inspection.support_findings import some
 from ortrt.inspection.target import Target
 from ortrt.model import graph
 from ortrt.model.load import Model
 from ortrt.stack import facts
+from ortrt.stack.operators import support
 
-
-def opset(model: Model) -> int | None:
-    imports = model.proto.opset_import
-    return max((entry.version for entry in imports if not domain_name(entry.domain)), default=None)
+_ML = "ai.onnx.ml"
+_NEVER = 2**31
 
 
 def check_names(model: Model) -> None:
@@ -32,10 +31,17 @@ def check_names(model: Model) -> None:
 
 def too_new(model: Model, target: Target) -> Iterator[Finding]:
     """Only a warning where this ONNX Runtime was assumed, and another one loads the model."""
-    limits, ir, own = facts.onnx_limits(target.ort), model.proto.ir_version, opset(model) or 0
-    if limits is None or (ir <= limits.ir and own <= limits.opset):
+    limits, ir = facts.onnx_limits(target.ort), model.proto.ir_version
+    own, ml = graph.opset(model.proto), graph.opset(model.proto, _ML)
+    needed = max(own, support().runtime.came_with.get(ml, _NEVER) if ml > 1 else 0)
+    if limits is None or (ir <= limits.ir and needed <= limits.opset):
         return
-    if own > limits.opset:
+    if own <= limits.opset < needed:
+        came = support().runtime.came_with.items()
+        newest = max((version for version, opset in came if opset <= limits.opset), default=1)
+        has, takes = f"{_ML} opset {ml}", f"{_ML} opset {newest}"
+        fix = [f"# export with {takes}: in skl2onnx, target_opset={{'{_ML}': {newest}}}"]
+    elif own > limits.opset:
         has, takes = f"opset {own}", f"opset {limits.opset}"
         fix = [f"# export at opset {limits.opset}, or convert the model"]
         fix.append(remedies.lower_opset(model.path, limits.opset, limits.ir))
@@ -43,7 +49,7 @@ def too_new(model: Model, target: Target) -> Iterator[Finding]:
         has, takes = f"IR version {ir}", f"IR version {limits.ir}"
         fix = ["# lower the IR version, which is safe unless the model uses a newer type"]
         fix.append(remedies.lower_ir(model.path, limits.ir))
-    if first := facts.first_ort_with(ir=ir, opset=own):
+    if first := facts.first_ort_with(ir=ir, opset=needed):
         fix += [f"# or: use ONNX Runtime {first} or later", f"ortrt resolve --ort '>={first}'"]
     evidence = [
         f"the model has IR version {ir} and opset {own}",

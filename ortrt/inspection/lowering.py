@@ -9,10 +9,11 @@ from dataclasses import dataclass, field, replace
 
 from ortrt.finding import InputError, Kind
 from ortrt.inspection import flow, folding, inference, schemas
-from ortrt.inspection.flow import Body, Node, Origin, Tensor, domain_name
+from ortrt.inspection.flow import Body, Node, Origin, Tensor
 from ortrt.inspection.order import topological
 from ortrt.inspection.target import Target
 from ortrt.model import graph
+from ortrt.model.graph import domain_name
 from ortrt.model.proto import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 from ortrt.stack.operators import support
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ortrt.finding import Kind
 from ortrt.inspection.refusals import Reason
+from ortrt.text import as_argument
 
 
 def for_refusal(reason: Reason) -> list[str]:
@@ -72,7 +73,7 @@ def _edit(path: Path, tag: str, change: str, module: str = "onnx") -> str:
 
 
 def _in(path: Path) -> str:
-    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
+    return shlex.quote(as_argument(path))
 
 
 def _out(path: Path, tag: str) -> str:

@@ -58,7 +58,7 @@ def inspect(
         findings=worst_first(findings + said),
         model=str(model.path),
         ir_version=model.proto.ir_version,
-        opset=loading.opset(model),
+        opset=graph.opset(model.proto) or None,
         inputs=model.inputs,
         outputs=model.outputs,
         trt=target.trt,

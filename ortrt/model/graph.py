@@ -74,6 +74,22 @@ def outputs(graph: GraphProto) -> list[Value]:
     return [value(info) for info in graph.output]
 
 
+def domain_name(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def opset(model: ModelProto, domain: str = "") -> int:
+    """0 if the model does not import the domain."""
+    imports = (entry for entry in model.opset_import if domain_name(entry.domain) == domain)
+    return max((entry.version for entry in imports), default=0)
+
+
+def copied(model: ModelProto) -> ModelProto:
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     for entry in node.attribute:
         if entry.HasField("g"):
@@ -93,6 +109,20 @@ def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
     """The nodes of the graph, of its subgraphs and of the model's functions."""
     for body in (model.graph.node, *(function.node for function in model.functions)):
         yield from walk(body)
+
+
+def count_nodes(model: ModelProto) -> int:
+    """Those that a provider could run, which a Constant is not."""
+    return sum(node.op_type != "Constant" for node in all_nodes(model))
+
+
+def tensor_names(graph: GraphProto) -> set[str]:
+    """The graph's inputs, weights and computed tensors."""
+    return {
+        *producers(graph),
+        *(each.name for each in graph.input),
+        *(t.name for t in graph.initializer),
+    }
 
 
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:

@@ -96,7 +96,7 @@ def check(sample: str, data: Feeds, values: Sequence[Value], side: Side) -> None
             raise refuse(f"lacks the input {value.name}", _SAVE)
         if not isinstance(array, np.ndarray):
             continue
-        dtype = "string" if array.dtype.kind in "OUS" else array.dtype.name
+        dtype = tensors.dtype_name(array)
         if dtype != value.dtype:
             fix = f"# save it as {value.name}.astype('{value.dtype}')"
             raise refuse(f"holds {value.name} as {dtype}, not {value.dtype}", fix)

@@ -50,3 +50,8 @@ def read(tensor: TensorProto, folder: Path) -> Array:
     copy = TensorProto()
     copy.CopyFrom(tensor)
     return numpy_helper.to_array(copy, str(folder))
+
+
+def dtype_name(array: Array) -> str:
+    """As `graph.Value` names it."""
+    return "string" if array.dtype.kind in "OUS" else array.dtype.name

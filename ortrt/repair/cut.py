@@ -11,7 +11,7 @@ from ortrt.inspection.order import topological
 from ortrt.model import graph
 from ortrt.model.load import Model
 from ortrt.model.proto import ModelProto, NodeProto, TensorProto, ValueInfoProto
-from ortrt.model.tensors import NUMPY_TYPES, Array
+from ortrt.model.tensors import NUMPY_TYPES, Array, dtype_name
 
 Part = tuple[int, ...]
 """Positions in `Cutter.nodes`, ascending."""
@@ -153,7 +153,7 @@ def tensor(name: str, array: Array) -> TensorProto:
 
 
 def _element_type(array: Array) -> int:
-    return _ELEMENT_TYPES["string" if array.dtype.kind in "OUS" else array.dtype.name]
+    return _ELEMENT_TYPES[dtype_name(array)]
 
 
 def _operators(proto: ModelProto) -> set[str]:

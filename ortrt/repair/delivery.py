@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ortrt.finding import InputError
 from ortrt.model.load import Model
+from ortrt.stack.options import PLUGINS, TABLE
 from ortrt.validation import options
 from ortrt.validation.settings import Settings
 
@@ -18,7 +19,6 @@ FORMAT_VERSION = 1
 OPTIONS_FILE = "options.json"
 SCRIPT = "session.py"
 ENGINES = "engines"
-TABLE = "trt_int8_calibration_table_name"
 
 _PLACES = (
     "trt_engine_cache_enable",
@@ -84,7 +84,7 @@ def served_options(settings: Settings) -> dict[str, str]:
     """What a program gives the provider, to run as validation did."""
     served = options.tested_options(settings)
     if settings.plugins and settings.provider == "tensorrt":
-        served["trt_extra_plugin_lib_paths"] = ";".join(map(os.path.abspath, settings.plugins))
+        served[PLUGINS] = ";".join(map(os.path.abspath, settings.plugins))
     return served
 
 

@@ -29,8 +29,7 @@ def save(proto: ModelProto, path: Path, source: Path, *, external: bool = False)
     if not external and sum(map(_size, graph.all_tensors(proto))) < ONE_FILE_BYTES:
         path.write_bytes(_with_weights(proto, source).SerializeToString())
         return [path]
-    copy = ModelProto()
-    copy.CopyFrom(proto)
+    copy = graph.copied(proto)
     with open(data_file(path), "wb") as file:
         for tensor in graph.all_tensors(copy):
             _take_in(tensor, source)
@@ -48,8 +47,7 @@ def save(proto: ModelProto, path: Path, source: Path, *, external: bool = False)
 
 
 def _with_weights(proto: ModelProto, source: Path) -> ModelProto:
-    copy = ModelProto()
-    copy.CopyFrom(proto)
+    copy = graph.copied(proto)
     for tensor in graph.all_tensors(copy):
         _take_in(tensor, source)
     return copy

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from ortrt.finding import Finding, Severity
 from ortrt.gate.results import CiReport, Status, worst_status
 from ortrt.report.gate import plain_lines, tally
-from ortrt.text import printable
+from ortrt.text import code_block, longest_ticks, printable
 
 _LEVELS = {Severity.ERROR: "error", Severity.WARNING: "warning"}
 _MOST_ANNOTATIONS = 10  # of each level, in one step; GitHub drops the rest
@@ -58,7 +58,7 @@ def summary(report: CiReport) -> str:
     blocks = [f"## ortrt: {report.verdict}\n\n{tally(report)}\n\n"]
     for finding in report.findings:
         if finding.severity is Severity.ERROR:
-            blocks.append(f"{_fenced(finding)}\n\n")
+            blocks.append(f"{code_block(plain_lines([finding]))}\n\n")
     blocks.append("| | step | result |\n|---|---|---|\n")
     groups = report.by_model().items()
     for model, steps in sorted(
@@ -70,7 +70,7 @@ def summary(report: CiReport) -> str:
             for step in steps
         )
     if rest := [finding for finding in report.findings if finding.severity is not Severity.ERROR]:
-        shown = "\n\n".join(map(_fenced, rest))
+        shown = "\n\n".join(code_block(plain_lines([finding])) for finding in rest)
         blocks.append(
             f"\n<details><summary>Warnings and notes</summary>\n\n{shown}\n\n</details>\n"
         )
@@ -86,18 +86,8 @@ def _fitting(blocks: list[str]) -> Iterator[str]:
         yield block
 
 
-def _fenced(finding: Finding) -> str:
-    text = "\n".join(plain_lines([finding]))
-    fence = "`" * max(3, _longest_ticks(text) + 1)
-    return f"{fence}text\n{text}\n{fence}"
-
-
 def _code(text: str) -> str:
     """A table cell in which nothing is a link, a mention or markup."""
-    ticks = "`" * (_longest_ticks(text) + 1)
+    ticks = "`" * (longest_ticks(text) + 1)
     cell = re.sub(r"\\*\|", r"\\|", printable(text))
     return f"{ticks} {cell} {ticks}"
-
-
-def _longest_ticks(text: str) -> int:
-    return max(map(len, re.findall("`+", text)), default=0)

@@ -6,6 +6,8 @@ from collections import Counter
 from pathlib import Path
 from typing import IO, Any
 
+from ortrt.stack.versions import numbers, of_tensorrt
+
 _FATBIN = b"\x50\xed\x55\xba\x01\x00\x10\x00"
 _PTX, _MACHINE_CODE = 1, 2
 _ONE_ARCHITECTURE = 0x100000
@@ -65,11 +67,9 @@ def tensorrt_built_against(provider: bytes, major: str | None = None) -> str | N
 
 
 def _tensorrt_version(constant: int) -> str | None:
-    """NV_TENSORRT_VERSION, decoded: 8601 is 8.6.1, and from TensorRT 10 on 101401 is 10.14.1."""
-    major, rest = divmod(constant, 10_000 if constant >= 100_000 else 1000)
-    minor, patch = divmod(rest, 100)
+    major, minor, patch = numbers(version := of_tensorrt(constant))
     plausible = (7 <= major <= 9 or constant >= 100_000) and minor < 30 and patch < 10
-    return f"{major}.{minor}.{patch}" if plausible else None
+    return version if plausible else None
 
 
 def kernels(library: bytes) -> tuple[list[str], list[str]]:

@@ -2,17 +2,18 @@
 
 import functools
 import tomllib
-from importlib import resources
 from typing import Any
 
 import msgspec
 
+from ortrt.stack.matrix import DATA
 from ortrt.stack.versions import numbers
 
 
 class Runtime(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     domains: list[str]
     plugin_domain: str
+    came_with: dict[int, int]
     expands_early: str
     additions: list[str]
     still_loaded: list[str]
@@ -52,7 +53,7 @@ class Limit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 @functools.cache
 def support() -> Support:
-    return msgspec.convert(_read("operators.toml"), Support)
+    return msgspec.convert(_read("operators.toml"), Support, str_keys=True)
 
 
 @functools.cache
@@ -82,4 +83,4 @@ def _first(by_version: dict[str, list[str]], name: str) -> str | None:
 
 
 def _read(name: str) -> dict[str, Any]:
-    return tomllib.loads(resources.files("ortrt.stack").joinpath("data", name).read_text("utf-8"))
+    return tomllib.loads((DATA / name).read_text("utf-8"))

@@ -7,12 +7,21 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
-from packaging.version import Version
 
 from ortrt.finding import InputError
+from ortrt.stack.versions import numbers
 from ortrt.text import nearest
 
+TABLE = "trt_int8_calibration_table_name"
+PLUGINS = "trt_extra_plugin_lib_paths"
+CUDA_GRAPH = "trt_cuda_graph_enable"
+CUDA_GRAPHS = (CUDA_GRAPH, "enable_cuda_graph")
+
 _BOOLEANS = ["True", "true", "False", "false"]
+
+
+class TooNew(InputError):
+    """An option that another release of ONNX Runtime would take."""
 
 
 class Option(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -49,12 +58,16 @@ def check(provider: str, options: Mapping[str, str]) -> None:
             )
 
 
+def has(release: str, provider: str, name: str) -> bool:
+    return numbers(release) >= numbers(known(provider)[name].since or "")
+
+
 def check_release(provider: str, options: Mapping[str, str], release: str) -> None:
-    """Raises InputError for an option that ONNX Runtime `release` lacks."""
+    """Raises TooNew for an option that ONNX Runtime `release` lacks."""
     for name in options:
-        since = known(provider)[name].since
-        if since and Version(release).release < Version(since).release:
-            raise InputError(
+        if not has(release, provider, name):
+            since = known(provider)[name].since
+            raise TooNew(
                 f"{name} needs ONNX Runtime {since} or later, and this is {release}",
                 fix=["# drop the option, or upgrade", f"ortrt resolve --ort '>={since}' --detect"],
             )

@@ -25,6 +25,12 @@ def series(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
 
+def of_tensorrt(number: int) -> str:
+    """NV_TENSORRT_VERSION, decoded: 8601 is 8.6.1, and from TensorRT 10 on 101401 is 10.14.1."""
+    first, rest = divmod(number, 10_000 if number >= 100_000 else 1000)
+    return f"{first}.{rest // 100}.{rest % 100}"
+
+
 def agree(one: str, other: str) -> bool:
     """Whether two versions are the same as far as both go, like "10.9" and "10.9.0.34"."""
     first, second = numbers(one), numbers(other)

@@ -10,7 +10,7 @@ from ortrt.finding import InputError
 from ortrt.model.generate import Data
 from ortrt.model.samples import flattened
 from ortrt.model.shapes import spell
-from ortrt.model.tensors import Array
+from ortrt.model.tensors import Array, dtype_name
 from ortrt.text import counted
 from ortrt.validation.metrics import Metric
 from ortrt.validation.results import Output, Worst
@@ -45,8 +45,8 @@ def compare(name: str, tested: Data, reference: Data, metric: Metric, default: T
 def form_difference(tested: Array, reference: Array) -> str | None:
     if tested.shape != reference.shape:
         return f"has the shape {spell(tested.shape)}, and the reference {spell(reference.shape)}"
-    if _type(tested) != _type(reference):
-        return f"is {_type(tested)}, and the reference {_type(reference)}"
+    if dtype_name(tested) != dtype_name(reference):
+        return f"is {dtype_name(tested)}, and the reference {dtype_name(reference)}"
     return None
 
 
@@ -173,10 +173,6 @@ def _element(
     index = [int(number) for number in np.unravel_index(at, tested.shape)]
     ours, theirs = str(tested.flat[at])[:80], str(reference.flat[at])[:80]
     return Worst(index=index, tested=ours, reference=theirs, error=error, allowed=allowed)
-
-
-def _type(array: Array) -> str:
-    return "string" if array.dtype.kind in "OUS" else array.dtype.name
 
 
 def _outline(data: Data) -> str:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ortrt.finding import Finding, Kind, Severity, errors
 from ortrt.model.graph import all_nodes
-from ortrt.text import listed, without_colour
+from ortrt.text import as_argument, listed, without_colour
 from ortrt.validation.options import TITLES
 from ortrt.validation.results import Verdict
 from ortrt.validation.settings import Settings
@@ -25,7 +25,7 @@ _SHOWN_LINES = 8
 _STACK_LINES = 10
 _NOISE = re.compile(r'^Extension modules|File "<(ortrt_probes|string)')
 _STACK_STARTS = ("Fatal Python error", "Current thread", "Thread 0x", "Stack (most recent")
-_REFUSALS = (Kind.UNSUPPORTED_OP, Kind.UNSUPPORTED_DTYPE, Kind.PARSE_ERROR)
+REFUSALS = frozenset({Kind.UNSUPPORTED_OP, Kind.UNSUPPORTED_DTYPE, Kind.PARSE_ERROR})
 _SPECIFIC = (Kind.PROFILE_ERROR, Kind.STALE_ENGINE, Kind.OUT_OF_MEMORY, Kind.INPUT_MISMATCH)
 _DURING = {
     "start": "while Python started",
@@ -107,9 +107,9 @@ def _causes(side: Side, log: str, raised: str) -> list[Finding]:
 
     causes = known(f"{log}\n{raised}")
     # The parser also refuses nodes in sessions that work: another provider then takes them.
-    if causes and causes[0].kind in _REFUSALS:
+    if causes and causes[0].kind in REFUSALS:
         if not raised:
-            return [cause for cause in causes if cause.kind not in _REFUSALS]
+            return [cause for cause in causes if cause.kind not in REFUSALS]
         if (own := known(raised, False)) and own[0].kind in _SPECIFIC:
             return own
     return causes
@@ -151,7 +151,7 @@ def partly(side: Side, elsewhere: dict[str, list[str]], severity: Severity) -> l
 
 
 def _inspect(model: Path) -> str:
-    return shlex.join(["ortrt", "inspect", str(model)])
+    return shlex.join(["ortrt", "inspect", as_argument(model)])
 
 
 def _tail(log: str) -> list[str]:

@@ -41,7 +41,7 @@ def checked(settings: Settings) -> Settings:
     profile = Profile.of(*(parse_shapes(texts.get(n, []), n) for n in PROFILE_OPTIONS.values()))
     if profile and settings.profile:
         raise InputError("the profile is given as flags and as options", fix=["# drop one"])
-    plugins = filter(None, options.pop("trt_extra_plugin_lib_paths", "").split(";"))
+    plugins = filter(None, options.pop(known.PLUGINS, "").split(";"))
     settings = replace(
         settings,
         provider_options=options,
@@ -59,7 +59,7 @@ def _from_triton(settings: Settings) -> dict[str, str]:
     if not config or settings.provider != "tensorrt":
         return {}
     replaced = list(PROFILE_OPTIONS.values()) if settings.profile else []
-    replaced += ["trt_extra_plugin_lib_paths"] if settings.plugins else []
+    replaced += [known.PLUGINS] if settings.plugins else []
     return {name: value for name, value in config.own_options.items() if name not in replaced}
 
 
@@ -90,7 +90,7 @@ def tested_options(settings: Settings) -> dict[str, str]:
         return options
     options |= {f"trt_{name}_enable": "True" for name in PRECISIONS if getattr(settings, name)}
     if table := settings.calibration_table:
-        options["trt_int8_calibration_table_name"] = os.path.abspath(table)
+        options[known.TABLE] = os.path.abspath(table)
         options.setdefault("trt_int8_use_native_calibration_table", str(_is_native(table)))
     return options | _profile_options(settings.profile)
 

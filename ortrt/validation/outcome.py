@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from ortrt.finding import Finding, Kind, Severity
+from ortrt.finding import Finding, Kind, Severity, not_checked
 from ortrt.model.graph import label
 from ortrt.text import counted, listed
 from ortrt.validation.judge import Judge
@@ -112,16 +112,18 @@ def doubts(judge: Judge, result: Result) -> Iterator[Finding]:
             fix=[_REAL_DATA if weak else "# leave at least one output without the metric skip"],
         )
     elif weak:
-        yield _warning(
+        yield not_checked(
             f"agreement on {listed(weak)} is weak evidence",
             [f"{name} is {why} on both sides" for name, why in weak.items()],
             [_REAL_DATA],
         )
     if special := [n for n, each in judge.evidence.items() if each.not_finite and n not in weak]:
-        yield _warning(f"{listed(special)} holds NaN or infinity on both sides", [], [_REAL_DATA])
+        yield not_checked(
+            f"{listed(special)} holds NaN or infinity on both sides", [], [_REAL_DATA]
+        )
     if result.generated_inputs and result.precision not in ("fp32", "tf32"):
         summary = f"{result.precision} was tried on generated inputs alone, not on real data"
-        yield _warning(summary, [], [_REAL_DATA])
+        yield not_checked(summary, [], [_REAL_DATA])
 
 
 def remarks(judge: Judge, settings: Settings) -> Iterator[Finding]:
@@ -151,13 +153,3 @@ def remarks(judge: Judge, settings: Settings) -> Iterator[Finding]:
             severity=Severity.INFO,
             summary=f"{listed(sorted(judge.ties))} differs only where scores nearly tie",
         )
-
-
-def _warning(summary: str, evidence: list[str], fix: list[str]) -> Finding:
-    return Finding(
-        kind=Kind.NOT_CHECKED,
-        severity=Severity.WARNING,
-        summary=summary,
-        evidence=evidence,
-        fix=fix,
-    )

@@ -30,7 +30,7 @@ def partition(executed: Executed, provider: Provider, model: Model) -> Partition
         if name != NAMES[provider]:
             elsewhere.setdefault(_SHORT.get(name, name), []).append(f"{operator} {node}")
         engines += operator.startswith(_ENGINE)
-    nodes = sum(node.op_type != "Constant" for node in graph.all_nodes(model.proto))
+    nodes = graph.count_nodes(model.proto)
     away = sum(map(len, elsewhere.values()))
     # Expanded functions can leave more nodes than the model had; an engine holds at least one.
     share = 1 - away / max(nodes, away + 1) if proves(executed, provider) else 0.0

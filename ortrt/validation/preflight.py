@@ -3,6 +3,7 @@
 from ortrt.finding import Finding, InputError, Kind
 from ortrt.model.load import Model
 from ortrt.model.tensors import NUMPY_TYPES
+from ortrt.stack.options import TABLE
 from ortrt.validation import triton
 from ortrt.validation.settings import Settings
 from ortrt.validation.tolerance import is_quantized
@@ -22,9 +23,7 @@ def check(model: Model, settings: Settings) -> None:
                 kind=Kind.UNSUPPORTED_DTYPE,
                 fix=["# export the model with float32 inputs and outputs, and a Cast inside it"],
             )
-    table = settings.calibration_table or settings.provider_options.get(
-        "trt_int8_calibration_table_name"
-    )
+    table = settings.calibration_table or settings.provider_options.get(TABLE)
     if settings.int8 and settings.provider == "tensorrt" and not table and not is_quantized(model):
         raise InputError(
             f"--int8 needs scales, and {model.path} has no QuantizeLinear node",

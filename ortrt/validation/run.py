@@ -18,6 +18,8 @@ from ortrt.validation.bench import Bench
 from ortrt.validation.results import Result, ValidateReport, Verdict
 from ortrt.validation.settings import Settings
 
+INSTALLED = frozenset({"site-packages", "dist-packages", "node_modules"})
+"""What installers put into a project: onnx alone brings more than a thousand test models."""
 _BUILT_IN = "built-in:"
 _BUILT_IN_PROFILE = Profile({"x": (1, 64)}, {"x": (4, 64)}, {"x": (8, 64)})
 
@@ -118,7 +120,7 @@ def _attempt(bench: Bench, path: Path, settings: Settings, alone: bool) -> Resul
 
 def _is_model(path: Path, folder: Path) -> bool:
     hidden = any(
-        part.startswith(".") or part == "site-packages" for part in path.relative_to(folder).parts
+        part.startswith(".") or part in INSTALLED for part in path.relative_to(folder).parts
     )
     return path.suffix.lower() == ".onnx" and not hidden and not path.is_dir()
 

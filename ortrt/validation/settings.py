@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from ortrt.model.shapes import Profile, Shapes, spell_all
+from ortrt.text import as_argument
 from ortrt.validation import triton
 from ortrt.worker.target import Interpreter, Target
 
@@ -75,6 +76,12 @@ class Settings:
             return self.provider
         return "cuda" if self.provider == "tensorrt" else "cpu"
 
+    @property
+    def twins(self) -> bool:
+        """Whether the model is compared with itself, on the same provider of the same stack."""
+        another = self.reference_target or self.reference_model or self.expected
+        return self.provider == self.reference_provider and not another
+
     @cached_property
     def served(self) -> triton.Config | None:
         """What `triton_config` says."""
@@ -82,8 +89,7 @@ class Settings:
 
     def command(self, name: str, model: Path, *more: str) -> str:
         """The `ortrt` command line that does `name` to `model` under these settings."""
-        path = f"./{model}" if str(model).startswith("-") else str(model)
-        return shlex.join(["ortrt", name, path, *self._flags(), *more])
+        return shlex.join(["ortrt", name, as_argument(model), *self._flags(), *more])
 
     def _flags(self) -> Iterator[str]:
         if self.target != Interpreter.find():

@@ -13,6 +13,7 @@ from ortrt.model.generate import Data, Feeds
 from ortrt.model.load import Model
 from ortrt.model.proto import ModelProto, TensorProto
 from ortrt.stack import options as known
+from ortrt.stack.versions import of_tensorrt
 from ortrt.validation import cache
 from ortrt.validation.options import provider_list
 from ortrt.validation.results import Rebuild, Stack
@@ -22,8 +23,6 @@ from ortrt.worker.faults import Raised
 from ortrt.worker.probes import arrays
 
 _OWN_CACHE = ("trt_engine_cache_enable", "trt_engine_cache_path", "trt_dump_ep_context_model")
-_TABLE = "trt_int8_calibration_table_name"
-_GRAPHS = ("trt_cuda_graph_enable", "enable_cuda_graph")
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Side:
         """The folder that the provider writes its engines to."""
         self.reused_engine = False
         """Whether the user's own cache folder held an engine already."""
-        self.replays = any(known.is_on(options, name) for name in _GRAPHS)
+        self.replays = any(known.is_on(options, name) for name in known.CUDA_GRAPHS)
         """Whether the session replays a CUDA graph."""
         runner.models += 1
         runner.log = ""
@@ -80,11 +79,11 @@ class Side:
                 # The provider appends the name to its cache folder, even an absolute name.
                 folder = options.get("trt_engine_cache_path")
                 beside = os.path.relpath(table, os.path.realpath(folder)) if folder else table
-                options[_TABLE] = beside
+                options[known.TABLE] = beside
             place = {"device": "cpu" if self.provider == "cpu" else "cuda", "index": stack.device}
             plugins = self._settings.plugins if self.provider == "tensorrt" else ()
             if plugins:
-                options["trt_extra_plugin_lib_paths"] = ";".join(map(os.path.abspath, plugins))
+                options[known.PLUGINS] = ";".join(map(os.path.abspath, plugins))
             seconds: float = self.runner.call(
                 "session.create",
                 model=os.path.abspath(self.model.path),
@@ -138,7 +137,7 @@ class Side:
 
     def _table(self) -> str | None:
         """The calibration table, unless it is a name in the user's own cache folder."""
-        name = self.options.get(_TABLE, "")
+        name = self.options.get(known.TABLE, "")
         theirs = "trt_engine_cache_path" in self.options and not os.path.isabs(name)
         return os.path.realpath(name) if os.path.isfile(name) and not theirs else None
 
@@ -165,7 +164,7 @@ class Side:
         files = [self.model.path, *self.model.data_files, *settings.plugins, *settings.custom_ops]
         options = {name: value for name, value in self.options.items() if name != "device_id"}
         if self._table():
-            files.append(Path(options.pop(_TABLE)))
+            files.append(Path(options.pop(known.TABLE)))
         contents = [(path.name, cache.digest(path)) for path in files]
         engine_key = cache.key(contents, options, machine, workload)
         self.workspace = cache.Workspace(store, engine_key, cache.key("timing", machine))
@@ -191,7 +190,8 @@ def start_provider(
             keeper=_keeper(),
             slot=None if device else slot,
         )
-    return msgspec.convert(runner.stacks[opened], Stack)
+    number = runner.stacks[opened].get("trt")
+    return msgspec.convert(runner.stacks[opened] | {"trt": number and of_tensorrt(number)}, Stack)
 
 
 def packed(data: Feeds) -> dict[str, Any]:

@@ -199,9 +199,7 @@ class Trial:
     def _time(self) -> None:
         """Each side alone, while the other waits."""
         settings = self.settings
-        another = settings.reference_target or settings.reference_model or settings.expected
-        twins = settings.provider == settings.reference_provider and not another
-        budget = _TIMING_OF_TWINS if twins else _TIMING
+        budget = _TIMING_OF_TWINS if settings.twins else _TIMING
         if not settings.timing or self.judge.failed:
             return
         self._progress("timing")

@@ -17,7 +17,7 @@ ACCELERATORS = ("optimization", "execution_accelerators", "gpu_execution_acceler
 PRECISION_MODES = {"FP32": None, "FP16": "trt_fp16_enable", "INT8": "trt_int8_enable"}
 PARAMETERS = {
     "max_workspace_size_bytes": "trt_max_workspace_size",
-    "int8_calibration_table_name": "trt_int8_calibration_table_name",
+    "int8_calibration_table_name": known.TABLE,
     "int8_use_native_calibration_table": "trt_int8_use_native_calibration_table",
 } | {
     f"trt_{name}": f"trt_{name}"
@@ -57,9 +57,9 @@ class Config:
     def own_options(self) -> dict[str, str]:
         """Without those that read or write the server's files."""
         options = dict(self.options or {})
-        if table := options.get("trt_int8_calibration_table_name"):
+        if table := options.get(known.TABLE):
             folder = options.get("trt_engine_cache_path", "")
-            options["trt_int8_calibration_table_name"] = str(Path(folder, table))
+            options[known.TABLE] = str(Path(folder, table))
         return {k: v for k, v in options.items() if not any(word in k for word in _SERVERS_FILES)}
 
     def model(self) -> Path:

@@ -12,7 +12,7 @@ from pathlib import Path
 from ortrt.finding import InputError, Kind
 from ortrt.worker.target import Launch
 
-_ENGINE_SECONDS = 60
+ENGINE_SECONDS = 60
 _GPU_HOOKS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook", "nvidia-ctk")
 
 # Its first argument is what --python named, if anything; the others are the interpreter's.
@@ -49,7 +49,7 @@ class Container:
                 kind=Kind.INSTALL_ERROR,
                 fix=["# install Docker, or run ortrt inside the container"],
             )
-        if (inspected := _docker("image", "inspect", "--format={{.Id}}", "--", image)).returncode:
+        if (inspected := docker("image", "inspect", "--format={{.Id}}", "--", image)).returncode:
             raise _refusal(image, inspected.stderr)
         return cls(image, python, _passes_gpus() if gpus is None else gpus)
 
@@ -75,18 +75,21 @@ class Container:
         return Launch(argv, dict(os.environ), cleanup, signal_as_status=True)
 
 
-def _docker(*arguments: str) -> subprocess.CompletedProcess[str]:
+def docker(
+    *arguments: str, stdin: str = "", timeout: float | None = ENGINE_SECONDS
+) -> subprocess.CompletedProcess[str]:
+    """Raises InputError if the engine does not answer in time."""
     try:
         return subprocess.run(
             ["docker", *arguments],
-            stdin=subprocess.DEVNULL,
+            input=stdin,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
             errors="replace",
-            timeout=_ENGINE_SECONDS,
+            timeout=timeout,
         )
     except subprocess.TimeoutExpired as error:
-        summary = f"the Docker engine did not answer within {_ENGINE_SECONDS} s"
+        summary = f"`docker {arguments[0]}` did not end within {timeout:.0f} s"
         raise InputError(summary, kind=Kind.HANG, fix=["docker info"]) from error
 
 
@@ -109,4 +112,4 @@ def _passes_gpus() -> bool:
         return False
     if any(map(shutil.which, _GPU_HOOKS)):
         return True
-    return "nvidia" in _docker("info", "--format={{json .Runtimes}}").stdout
+    return "nvidia" in docker("info", "--format={{json .Runtimes}}").stdout

@@ -16,6 +16,7 @@ import pytest
 from ortrt.image.lock import read_lock
 from ortrt.image.recipes import recipes
 from ortrt.image.verify import failed_tests
+from ortrt.stack import matrix
 from tests.image import servers
 from tests.image.conftest import STACK
 
@@ -235,3 +236,9 @@ def test_the_cuda_recipe_installs_the_stack_with_apt(build, lock, engine, toolki
 
     refused = build(*STACK, "--base", base, "--apt", "no-such-package", env=env).json["findings"][0]
     assert "Unable to locate package no-such-package" in refused["evidence"][-1]
+
+
+def test_the_recipes_and_the_matrix_agree_on_each_ubuntus_python():
+    known = matrix.curated().ubuntu_python
+    own = {release: recipes().systems[f"ubuntu {release}"].python for release in recipes().ubuntu}
+    assert own == {release: known[release] for release in own}

@@ -32,6 +32,19 @@ def test_a_model_that_is_too_new_and_its_fix(look, paste, tmp_path, opset, ir, s
     onnxruntime.InferenceSession(tmp_path / written)
 
 
+@pytest.mark.parametrize(
+    ("ml", "ort", "loads"), [(4, "1.17", True), (5, "1.17", False), (5, "1.18", True)]
+)
+def test_the_opset_of_classical_models_can_be_too_new(look, ml, ort, loads):
+    model = models.build(RELU)
+    model.opset_import.add(domain="ai.onnx.ml", version=ml)
+    report = look(model, ort=ort)
+    assert kinds(report) == ([] if loads else [("error", "model-version")])
+    for finding in report.findings:
+        assert "stops at ai.onnx.ml opset 4" in finding.summary
+        assert "ONNX Runtime 1.18 or later" in words(finding)
+
+
 def test_an_assumed_onnx_runtime_only_warns(look):
     report = look(RELU, 17, 10, trt="8.6")
     assert (report.on_tensorrt, kinds(report)) == ("all", [("warning", "model-version")])

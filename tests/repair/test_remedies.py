@@ -22,7 +22,7 @@ from ortrt.validation.results import Result, Stack, Verdict
 from ortrt.validation.settings import Settings
 from ortrt.worker.target import Interpreter
 from tests import models
-from tests.repair import test_remedies_models as faulty
+from tests.repair import faulty
 
 NO_KERNEL = "Error Code 10: Internal Error (Could not find any implementation for node {}.)"
 NO_WORKSPACE = NO_KERNEL.format(
@@ -176,3 +176,21 @@ def test_a_wrong_answer_behind_a_cuda_graph_is_mended_too(fix, tmp_path):
     model = models.save(tmp_path / "m.onnx", "g (float[4] x) => (float[4] y) { y = Tanh(x) }")
     report = fix(model, rule, fp16=True, provider_options={GRAPH: "True"})
     assert report.remedy.name == "no-cuda-graph+full-precision"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        faulty.attention,
+        faulty.top_of_long_rows,
+        faulty.sort,
+        faulty.top_of_many,
+        faulty.roi_align,
+        faulty.many_convolutions,
+        faulty.positives,
+    ],
+)
+def test_the_model_is_sound(ortrt, old_ort, tmp_path, make):
+    model, flags = make(tmp_path)
+    outcome = ortrt("validate", model, *flags, "--provider=cpu", "--python", old_ort)
+    assert outcome.code == 0, outcome.out + outcome.err

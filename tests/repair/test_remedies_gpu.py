@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests import models
-from tests.repair import test_remedies_models as faulty
+from tests.repair import faulty
 from tests.repair.test_fix_gpu import moved
 
 pytestmark = pytest.mark.gpu

@@ -2,8 +2,8 @@ from typing import Any
 
 import click
 
+from ortrt.cli.flags import Named
 from ortrt.cli.output import finish, json_option
-from ortrt.cli.report_flags import Named
 from ortrt.cli.validate_flags import model_options, settings_from
 
 

@@ -2,9 +2,9 @@ from typing import Any
 
 import click
 
+from ortrt.cli.flags import Named
 from ortrt.cli.output import json_option
 from ortrt.cli.report_flags import (
-    Named,
     claim_files,
     deliver,
     file_options,

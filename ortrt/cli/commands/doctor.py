@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ortrt.cli.flags import Number, refuse_empty
 from ortrt.cli.output import finish, json_option
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ _EXCLUDES = {
 @click.option(
     "--timeout",
     metavar="SECONDS",
-    type=click.FloatRange(0, 86_400, min_open=True),
+    type=Number(0, 86_400, min_open=True),
     default=30,
     show_default=True,
     help="How long one probe may take.",
@@ -58,13 +59,9 @@ def command(as_json: bool, **flags: Any) -> None:
         for other in others:
             if flags[flag] and flags[other]:
                 raise click.UsageError(f"--{flag} can't be used with --{other}")
-    if empty := [name for name, value in flags.items() if value == ""]:
-        # As from an unset shell variable: something else would be examined, and might pass.
-        raise click.UsageError(f"--{empty[0]} is empty")
+    refuse_empty(flags)
     if flags["yes"] and not flags["fix"]:
         raise click.UsageError("--yes is for --fix")
-    if flags["timeout"] != flags["timeout"]:
-        raise click.UsageError("--timeout must be a number")
     report = _examine(flags)
     finish(report, as_json, lines(report))
 

@@ -2,8 +2,9 @@ from typing import Any
 
 import click
 
+from ortrt.cli.flags import Named
 from ortrt.cli.output import json_option
-from ortrt.cli.report_flags import Named, claim_files, deliver, file_options, github_option
+from ortrt.cli.report_flags import claim_files, deliver, file_options, github_option
 
 
 @click.command("report")

@@ -116,9 +116,7 @@ def _doubts(rows: Sequence[Row], known: list[Row], settings: Settings) -> Iterat
             summary=f"{listed(row.name for row in skipped)} could not be tried",
             evidence=[f"{row.name}: {row.detail}" for row in skipped[:8]],
         )
-    another = settings.reference_target or settings.reference_model or settings.expected
-    twins = settings.provider == settings.reference_provider and not another
-    if twins and len(known) > 1 and all(map(_passes, known)):
+    if settings.twins and len(known) > 1 and all(map(_passes, known)):
         yield Finding(
             kind=Kind.NOT_CHECKED,
             severity=Severity.WARNING,

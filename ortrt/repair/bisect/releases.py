@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ortrt.finding import InputError, Kind, errors
-from ortrt.host.gpu import observe
+from ortrt.finding import InputError, errors
+from ortrt.host import gpu
 from ortrt.stack import catalog, facts
 from ortrt.stack.records import LINUX
 from ortrt.stack.request import Request, parse, version_in
@@ -120,12 +120,6 @@ def _python(suitable: Sequence[str]) -> tuple[str, str]:
 
 def _machine() -> tuple[list[str], list[str]]:
     """Raises InputError before gigabytes are fetched for a GPU that is not there."""
-    gpus = observe()
-    if not (gpus.driver and gpus.devices):
-        raise InputError(
-            "there is no NVIDIA GPU to run these releases on",
-            kind=Kind.NO_GPU,
-            evidence=[f"NVML: {gpus.error or 'no device'}"],
-            fix=["# run it on the GPU machine, or add --provider cpu"],
-        )
-    return [gpus.driver], [gpus.devices[0].sm]
+    fix = ["# run it on the GPU machine, or add --provider cpu"]
+    driver, sms = gpu.require("there is no NVIDIA GPU to run these releases on", fix)
+    return [driver], sms[:1]

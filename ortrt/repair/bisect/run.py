@@ -17,6 +17,7 @@ from ortrt.repair.bisect import environments, outcome
 from ortrt.repair.bisect.changes import changes, explore
 from ortrt.repair.bisect.releases import Release, Unfit, releases
 from ortrt.repair.bisect.result import BisectReport, Row
+from ortrt.stack.options import TooNew
 from ortrt.stack.versions import numbers
 from ortrt.validation import options, saving
 from ortrt.validation.bench import Bench
@@ -24,9 +25,6 @@ from ortrt.validation.results import Result
 from ortrt.validation.settings import Settings
 from ortrt.validation.workers import Stopped
 from ortrt.worker.target import Target
-
-_LACKS_OPTION = "needs ONNX Runtime"
-"""The one refusal that is about a release, and not about the user's input."""
 
 
 def bisect(
@@ -106,9 +104,7 @@ class _Trials:
         row = Row(name=name, environment=target.flags[1])
         try:
             row.result = result = self._validate(target, name)
-        except InputError as error:
-            if _LACKS_OPTION not in str(error):
-                raise
+        except TooNew as error:
             row.detail = str(error)
             return row
         row.detail = next((found.summary for found in errors(result.findings)), "")

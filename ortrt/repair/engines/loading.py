@@ -3,8 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.version import Version
-
 from ortrt.finding import Finding
 from ortrt.model.load import Model
 from ortrt.model.proto import ModelProto
@@ -36,8 +34,9 @@ class Loader:
     @property
     def able(self) -> bool:
         """Whether this ONNX Runtime takes an engine with no model."""
-        since = known.known("tensorrt")["trt_ep_context_file_path"].since or "0"
-        return self.stack is not None and Version(self.stack.ort) >= Version(since)
+        return bool(
+            self.stack and known.has(self.stack.ort, "tensorrt", "trt_ep_context_file_path")
+        )
 
     def start(self) -> None:
         side = self._side(context.loader("none.engine"))

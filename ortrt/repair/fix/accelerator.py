@@ -4,11 +4,11 @@ import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 
-from ortrt.stack.options import is_on
+from ortrt.stack.options import TABLE, is_on
 from ortrt.validation import pbtxt, triton
 
 _PARAMETERS = {option: parameter for parameter, option in triton.PARAMETERS.items()}
-_PREFIX, _TABLE = "trt_engine_cache_prefix", "trt_int8_calibration_table_name"
+_PREFIX = "trt_engine_cache_prefix"
 
 
 def with_options(path: Path, options: Mapping[str, str]) -> str:
@@ -26,8 +26,8 @@ def for_server(config: triton.Config, served: Mapping[str, str], tag: str) -> di
     """`served`, with the server's own files. Its old engines are passed over by a new prefix."""
     theirs = config.options or {}
     options = {k: v for k, v in theirs.items() if k not in config.own_options} | dict(served)
-    if served.get(_TABLE) and Path(served[_TABLE]).name == Path(theirs.get(_TABLE, "")).name:
-        options[_TABLE] = theirs[_TABLE]
+    if served.get(TABLE) and Path(served[TABLE]).name == Path(theirs.get(TABLE, "")).name:
+        options[TABLE] = theirs[TABLE]
     if is_on(options, "trt_engine_cache_enable"):
         options[_PREFIX] = f"mended-{tag}"
     return options

@@ -77,7 +77,7 @@ def overflowing(state: State) -> list[Region]:
 
 def _peaks(state: State) -> dict[str, float]:
     measure = state.lab.original.measure
-    shared = _names(measure)
+    shared = graph.tensor_names(measure.proto.graph)
     peaks = {name: 0.0 for name in _numeric(state, floats=True) if name in shared}
     probed = probes.with_peaks(measure.proto, list(peaks))
     for outputs in state.lab.original.each_run(probed, measure, state.settings):
@@ -90,7 +90,7 @@ def first_divergent(state: State) -> str | None:
     """A tensor that differs from the reference's, while all that it is made from agree."""
     measure, cutter = state.lab.original.measure, Cutter(state.model)
     exact = state.result.precision in ("fp32", "tf32")
-    made = _names(measure) & cutter.maker.keys()
+    made = graph.tensor_names(measure.proto.graph) & cutter.maker.keys()
     if not exact:  # a clamped mask differs, and does no harm
         made -= {name for region in overflowing(state) if region.is_mask for name in region.peaks}
     suspects = [name for name in _numeric(state, floats=not exact) if name in made]
@@ -108,12 +108,6 @@ def first_divergent(state: State) -> str | None:
     if found:
         state.lab.diverges(found[0], found[1].detail)
     return found[0] if found else None
-
-
-def _names(model: Model) -> set[str]:
-    body = model.proto.graph
-    weights = (tensor.name for tensor in body.initializer)
-    return {*graph.producers(body), *(info.name for info in body.input), *weights}
 
 
 def _numeric(state: State, floats: bool) -> list[str]:

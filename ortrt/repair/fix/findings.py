@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from ortrt.finding import Finding, Kind, Severity, errors
 from ortrt.repair.fix.accelerator import left_out
-from ortrt.repair.fix.lab import REFUSALS, Lab
+from ortrt.repair.fix.lab import Lab
 from ortrt.repair.fix.result import FixReport, Remedy
 from ortrt.text import counted, listed
+from ortrt.validation.faults import REFUSALS
 from ortrt.validation.settings import Settings
 
 _EVIDENCE = 5

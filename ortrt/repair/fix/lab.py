@@ -15,7 +15,7 @@ import msgspec
 
 from ortrt.finding import Finding, InputError, Kind, errors
 from ortrt.inspection.target import Target
-from ortrt.model.graph import all_nodes
+from ortrt.model.graph import count_nodes
 from ortrt.model.load import Model, load
 from ortrt.model.proto import ModelProto
 from ortrt.repair import files
@@ -25,10 +25,9 @@ from ortrt.repair.fix.result import Attempt, Step
 from ortrt.repair.fix.rewrites import shapes
 from ortrt.repair.fix.rewrites.editing import PREFIX, Impossible
 from ortrt.validation.bench import Bench
+from ortrt.validation.faults import REFUSALS
 from ortrt.validation.results import Result, Verdict
 from ortrt.validation.settings import Settings
-
-REFUSALS = frozenset({Kind.UNSUPPORTED_OP, Kind.UNSUPPORTED_DTYPE, Kind.PARSE_ERROR})
 
 _MOST_STEPS = 5
 _STAGES = {
@@ -209,7 +208,7 @@ class Lab:
         """What a rewrite adds is no part of the model, on TensorRT or off it."""
         if not (partition := result.partition) or not partition.coverage:
             return
-        nodes = sum(node.op_type != "Constant" for node in all_nodes(self.original.model.proto))
+        nodes = count_nodes(self.original.model.proto)
         own = {
             provider: [node for node in names if f" {PREFIX}" not in node]
             for provider, names in partition.elsewhere.items()

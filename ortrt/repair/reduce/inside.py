@@ -86,8 +86,7 @@ def _loop(subject: Subject, at: int, given: list[Data], lab: Lab) -> Iterator[li
 
 
 def _with_trips(specimen: Specimen, trips: int) -> Specimen:
-    proto = ModelProto()
-    proto.CopyFrom(specimen.proto)
+    proto = graph.copied(specimen.proto)
     proto.graph.initializer.append(tensor(_TRIPS, np.array(trips, np.int64)))
     proto.graph.node[-1].input[0] = _TRIPS
     return replace(specimen, proto=proto)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ortrt.finding import Finding, Kind, Severity, errors
+from ortrt.finding import Finding, Kind, Severity, errors, not_checked
 from ortrt.repair.reduce import weights
 from ortrt.repair.reduce.reduction import State
 from ortrt.repair.reduce.result import BUDGET, INTERRUPTED, ReduceReport
@@ -65,22 +65,22 @@ def remarks(
         )
     elif report.flaky:
         seen = f"{report.confirmed} of {report.confirmations} fresh workers showed it"
-        yield _warning(
+        yield not_checked(
             "the fault is flaky: the same model and inputs fail only sometimes",
             [seen] if report.confirmations else [],
-            "# run the script several times; the case may not be the smallest",
+            ["# run the script several times; the case may not be the smallest"],
         )
     elif report.script_reproduces is False:
-        yield _warning("ortrt's workers show the fault, but the script did not", [], check)
+        yield not_checked("ortrt's workers show the fault, but the script did not", fix=[check])
     if report.stopped:
         left = counted(report.nodes_after or 0, "node")
         case = Path(report.model or "")
         out = shlex.quote(f"--out={case.with_stem(f'{case.stem}-smaller')}")
         again = f"{check.replace('ortrt validate', 'ortrt reduce', 1)} {out}"
         summary = f"{_STOPS[report.stopped]} at {left}, so a smaller case may exist"
-        yield _warning(summary, [], "# go on", again)
+        yield not_checked(summary, fix=["# go on", again])
     if specimen.invented:
-        yield _warning("some inputs are made up: the reference fails before it gets to them", [])
+        yield not_checked("some inputs are made up: the reference fails before it gets to them")
     if random_weights:
         yield _privacy(report, specimen)
 
@@ -91,18 +91,8 @@ def _privacy(report: ReduceReport, specimen: Specimen) -> Finding:
         why = "the fault did not survive random ones"
         if report.stopped or specimen.expected:
             why = "random ones were not tried"
-        return _warning(f"the weights are still the real ones: {why}", [], review)
+        return not_checked(f"the weights are still the real ones: {why}", fix=[review])
     if kept := weights.kept(specimen.proto):
-        return _warning(f"the weights are random, except for {listed(kept)}", [], review)
+        return not_checked(f"the weights are random, except for {listed(kept)}", fix=[review])
     summary = "the weights are random; names, scalars and the inputs' values are still the model's"
     return Finding(kind=Kind.BENIGN, severity=Severity.INFO, summary=summary)
-
-
-def _warning(summary: str, evidence: list[str], *fix: str) -> Finding:
-    return Finding(
-        kind=Kind.NOT_CHECKED,
-        severity=Severity.WARNING,
-        summary=summary,
-        evidence=evidence,
-        fix=list(fix),
-    )

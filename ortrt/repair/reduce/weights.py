@@ -19,8 +19,7 @@ _GEOMETRY = ("Resize", "Upsample", "OneHot")
 
 
 def randomized(specimen: Specimen, seed: int) -> Specimen:
-    proto, random = ModelProto(), np.random.default_rng(seed)
-    proto.CopyFrom(specimen.proto)
+    proto, random = graph.copied(specimen.proto), np.random.default_rng(seed)
     for weight in _private(proto):
         if not _is_replaceable(weight):
             continue

@@ -3,14 +3,14 @@
 import platform
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from ortrt import __version__
 from ortrt.model import graph
 from ortrt.model.shapes import spell
 from ortrt.repair.reduce.result import ReduceReport, conditions
 from ortrt.repair.reduce.specimen import Specimen
-from ortrt.text import columns, counted, listed, printable
+from ortrt.text import code_block, columns, counted, listed
 from ortrt.validation import options
 from ortrt.validation.results import Result, Stack, Verdict
 
@@ -36,15 +36,15 @@ def markdown(report: ReduceReport, specimen: Specimen, files: list[str], script:
         "## Describe the issue",
         f"A model of {counted(report.nodes_after or 0, 'node')} shows it, "
         f"cut from one of {report.nodes_before}.",
-        _block(said),
+        code_block(said),
         "## To reproduce",
         "Put the attached files in one folder, and run the script.",
-        _block([f"# {', '.join(files)}", shlex.join(["python", script])]),
-        _block(columns(conditions(report))),
+        code_block([f"# {', '.join(files)}", shlex.join(["python", script])]),
+        code_block(columns(conditions(report))),
         "## Model",
-        _block(_model(specimen)),
+        code_block(_model(specimen)),
         "## Environment",
-        _block(columns(_environment(result, specimen))),
+        code_block(columns(_environment(result, specimen))),
         f"Reduced with ortrt {__version__}.",
     ]
     return "\n\n".join(sections) + "\n"
@@ -87,9 +87,3 @@ def _environment(result: Result, specimen: Specimen) -> Iterator[list[str]]:
         provider = options.NAMES[settings.reference_provider]
         rows["Expected from"] = f"{provider} of ONNX Runtime {other.ort}" if other else recorded
     return ([name, value] for name, value in rows.items() if value)
-
-
-def _block(lines: Iterable[str]) -> str:
-    text = "\n".join(map(printable, lines))
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}"

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from ortrt.finding import Finding, Kind, Severity
+from msgspec.structs import replace
+
+from ortrt.finding import Finding, Kind, Severity, not_checked
 from ortrt.stack import distributions, facts, matrix
 from ortrt.stack.files.absent import absent_debs, absent_libraries
 from ortrt.stack.files.entry import Entry, Via
@@ -258,10 +260,4 @@ def _mixed_build(
 
 
 def _doubt(summary: str, entry: Entry | None, fix: Sequence[str] = ()) -> Finding:
-    return Finding(
-        kind=Kind.NOT_CHECKED,
-        severity=Severity.WARNING,
-        summary=summary,
-        fix=list(fix),
-        location=entry.location if entry else None,
-    )
+    return replace(not_checked(summary, fix=fix), location=entry.location if entry else None)

@@ -58,12 +58,10 @@ def _libraries() -> list[str]:
     return sorted(p for p in paths if _STACK.match(os.path.basename(p)) and os.path.isfile(p))
 
 
-def _tensorrt_version(libraries: list[str]) -> str | None:
+def _tensorrt_version(libraries: list[str]) -> int | None:
     for path in libraries:
         if os.path.basename(path).startswith("libnvinfer.so"):
-            number = ctypes.CDLL(path).getInferLibVersion()
-            major, rest = divmod(number, 10000 if number >= 100000 else 1000)
-            return f"{major}.{rest // 100}.{rest % 100}"
+            return int(ctypes.CDLL(path).getInferLibVersion())
     return None
 
 

@@ -7,7 +7,7 @@ from packaging.version import Version
 from ortrt.finding import Kind
 from ortrt.repair.fix.lab import State
 from ortrt.repair.fix.result import Step
-from ortrt.stack.options import is_on
+from ortrt.stack.options import CUDA_GRAPHS, is_on
 
 BUILD_FAULTS = frozenset(
     {Kind.NO_IMPLEMENTATION, Kind.CRASH, Kind.HANG, Kind.CUDA_CONTEXT, Kind.UNKNOWN}
@@ -42,7 +42,7 @@ def optimization_level(state: State) -> Iterator[State]:
 
 
 def drop_cuda_graph(state: State) -> Iterator[State]:
-    for name in ("trt_cuda_graph_enable", "enable_cuda_graph"):
+    for name in CUDA_GRAPHS:
         if is_on(state.settings.provider_options, name):
             kept = {k: v for k, v in state.settings.provider_options.items() if k != name}
             yield state.after(Step("no-cuda-graph", f"turn {name} off"), provider_options=kept)

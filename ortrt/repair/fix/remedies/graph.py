@@ -7,15 +7,17 @@ import numpy as np
 
 from ortrt.finding import Kind
 from ortrt.model import graph
+from ortrt.model.graph import opset
 from ortrt.model.proto import ModelProto, TensorProto
-from ortrt.repair.fix.lab import REFUSALS, State
+from ortrt.repair.fix.lab import State
 from ortrt.repair.fix.remedies.builder import BUILD_FAULTS
 from ortrt.repair.fix.result import Step
 from ortrt.repair.fix.rewrites import library, shapes
-from ortrt.repair.fix.rewrites.editing import declared, opset
+from ortrt.repair.fix.rewrites.editing import declared
 from ortrt.repair.fix.rewrites.retype import retyped
 from ortrt.stack import facts
 from ortrt.text import listed
+from ortrt.validation.faults import REFUSALS
 
 _COMMON_OPSET, _COMMON_IR = 17, 8
 """What every ONNX Runtime with today's provider loads, and every TensorRT's parser reads right."""
@@ -64,12 +66,14 @@ def _to_opset(state: State, version: int) -> State:
 
 
 def free_dimensions(state: State) -> Iterator[State]:
-    """An output's size is freed only where a real run refutes it. This suits a pass too."""
+    """A size is freed only where a real run refutes it. This suits a pass too."""
     model = state.model
     loads = Kind.MODEL_VERSION not in state.kinds and state.result.phase != "load"
     if not loads or state.has("free-dimensions") or not (doubtful := shapes.doubtful(model.proto)):
         return
-    runs = state.lab.original.run(shapes.undeclared(model.proto), model, state.settings)
+    tensors = {v.name for v in map(graph.value, model.proto.graph.value_info) if v.kind == "tensor"}
+    measuring = shapes.measuring(model.proto, tensors.intersection(doubtful))
+    runs = state.lab.original.run(measuring, model, state.settings)
     seen = {
         value.name: [each.shape for run in runs if isinstance(each := run[value.name], np.ndarray)]
         for value in model.outputs
@@ -78,7 +82,7 @@ def free_dimensions(state: State) -> Iterator[State]:
     if outputs:
         summary = f"free the wrongly fixed shape of {listed(outputs)}"
         yield state.after(Step("free-dimensions", summary), proto)
-    elif runs and not state.passed and (inner := [n for n in doubtful if n not in seen]):
+    elif not state.passed and (inner := shapes.refuted(model.proto, runs)):
         summary = f"drop the shapes that are declared for {listed(inner, 3)}"
         yield state.after(Step("free-dimensions", summary), proto)
 

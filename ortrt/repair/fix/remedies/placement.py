@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from packaging.version import Version
-
 from ortrt.finding import InputError, Kind
 from ortrt.inspection.lowering import lower
 from ortrt.inspection.refusals import misreadings
@@ -27,7 +25,6 @@ from ortrt.text import listed
 from ortrt.validation.results import Verdict
 
 _EXCLUDE = "trt_op_types_to_exclude"
-_CUDA_GRAPH = "trt_cuda_graph_enable"
 _SUSPECTS = 8
 
 
@@ -44,15 +41,14 @@ def keep_off(state: State, chosen: Collection[str], step: Step) -> State:
     nodes, given = nodes_of(state), dict(state.settings.provider_options)
     if all(key(node) in chosen for node in nodes):
         return state.skipped(step, "it would leave nothing on TensorRT")
-    if options.is_on(given, _CUDA_GRAPH):  # ONNX Runtime refuses one over several providers
-        del given[_CUDA_GRAPH]
+    if options.is_on(given, options.CUDA_GRAPH):  # ONNX Runtime refuses one over several providers
+        del given[options.CUDA_GRAPH]
         step = Step(step.name, f"{step.summary}, with no CUDA graph", step.caveat)
     types = {node.op_type for node in nodes if key(node) in chosen}
     exact = all(key(node) in chosen for node in nodes if node.op_type in types)
-    since = options.known("tensorrt")[_EXCLUDE].since or "0"
     # Triton has no parameter for it, and ortrt can't tell what profile its split would need.
     allowed = not (state.settings.triton_config or state.settings.profile)
-    if exact and allowed and Version(state.lab.release) >= Version(since):
+    if exact and allowed and options.has(state.lab.release, "tensorrt", _EXCLUDE):
         types.update(filter(None, given.get(_EXCLUDE, "").split(",")))
         return state.after(step, provider_options=given | {_EXCLUDE: ",".join(sorted(types))})
     try:

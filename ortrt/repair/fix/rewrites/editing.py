@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from ortrt.inspection.flow import domain_name
 from ortrt.inspection.order import topological
 from ortrt.model import graph
 from ortrt.model.proto import ModelProto, NodeProto, ValueInfoProto
@@ -19,16 +18,6 @@ PREFIX = "ortrt_"
 
 class Impossible(Exception):
     """The rewrite can't be made on this model."""
-
-
-def copied(proto: ModelProto) -> ModelProto:
-    copy = ModelProto()
-    copy.CopyFrom(proto)
-    return copy
-
-
-def opset(proto: ModelProto) -> int:
-    return max((e.version for e in proto.opset_import if not domain_name(e.domain)), default=0)
 
 
 def key(node: NodeProto) -> str:
@@ -48,7 +37,7 @@ class Editor:
     """`proto` starts with no node: `keep` puts back those of `nodes`, and `add` makes new ones."""
 
     def __init__(self, source: ModelProto) -> None:
-        self.proto = copied(source)
+        self.proto = graph.copied(source)
         self.nodes = list(topological(source.graph.node))
         self.types = declared(source)
         del self.proto.graph.node[:]

@@ -14,15 +14,7 @@ from onnx import helper
 from ortrt.model import graph
 from ortrt.model.proto import ModelProto, NodeProto, TensorProto
 from ortrt.repair.cut import tensor
-from ortrt.repair.fix.rewrites.editing import (
-    PREFIX,
-    Editor,
-    Impossible,
-    copied,
-    declared,
-    key,
-    opset,
-)
+from ortrt.repair.fix.rewrites.editing import PREFIX, Editor, Impossible, declared, key
 
 SMALLEST = "trt_min_subgraph_size"
 _FIRST_OPSET = 9
@@ -30,7 +22,7 @@ _FIRST_OPSET = 9
 
 def fenced(proto: ModelProto, chosen: Collection[str]) -> tuple[ModelProto, int]:
     """The model, and the trt_min_subgraph_size that it needs. Its shapes must be declared."""
-    if opset(proto) < _FIRST_OPSET:
+    if graph.opset(proto) < _FIRST_OPSET:
         raise Impossible(f"a fence needs opset {_FIRST_OPSET}")
     editor, constants = Editor(proto), graph.constants(proto.graph)
     uses = Counter(name for node in editor.nodes for name in (*node.input, *_captured(node)))
@@ -68,7 +60,7 @@ def _is_fence(node: NodeProto) -> bool:
 
 def transparent(proto: ModelProto) -> tuple[ModelProto, set[str]]:
     """For shape inference, which can't see that a fence keeps everything; and the fences' keys."""
-    proto, types = copied(proto), declared(proto)
+    proto, types = graph.copied(proto), declared(proto)
     fences = [node for node in proto.graph.node if _is_fence(node)]
     for node in fences:
         node.op_type = "Not" if graph.value(types[key(node)]).dtype == "bool" else "Abs"

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import helper, inliner, version_converter
 
-from ortrt.model.graph import all_nodes
+from ortrt.model.graph import all_nodes, copied
 from ortrt.model.load import Model
 from ortrt.model.proto import ModelProto
 from ortrt.repair import files
-from ortrt.repair.fix.rewrites.editing import Impossible, copied
+from ortrt.repair.fix.rewrites.editing import Impossible
 
 
 def with_ir(proto: ModelProto, version: int) -> ModelProto:

@@ -4,17 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 
 from onnx import defs
 
-from ortrt.inspection.flow import domain_name
 from ortrt.model import graph
 from ortrt.model.proto import ModelProto, NodeProto, TensorProto
-from ortrt.repair.fix.rewrites.editing import Editor, Impossible, key, opset
+from ortrt.repair.fix.rewrites.editing import Editor, Impossible, key
 
 
 def retyped(
     proto: ModelProto, types: Mapping[int, int], chosen: Callable[[str], bool] = lambda _: True
 ) -> ModelProto:
     """`types` maps old element types to new ones. The tensors' types must be declared."""
-    editor, version = Editor(proto), opset(proto)
+    editor, version = Editor(proto), graph.opset(proto)
     old = {name: info.type.tensor_type.elem_type for name, info in editor.types.items()}
     twins: dict[str, str] = {}
     casts_back: list[str] = []
@@ -48,7 +47,7 @@ def _changeable(
     node: NodeProto, version: int, old: Mapping[str, int], types: Mapping[int, int]
 ) -> tuple[list[int], list[int]]:
     """The positions of the inputs that may take their new type, and of the outputs that follow."""
-    plain = not domain_name(node.domain) and not any(graph.subgraphs(node))
+    plain = not graph.domain_name(node.domain) and not any(graph.subgraphs(node))
     if not (plain and defs.has(node.op_type, version)) or node.op_type == "BitCast":
         return [], []
     schema = defs.get_schema(node.op_type, version)

@@ -1,17 +1,21 @@
 """Writes shapes into a model, and takes wrong ones out."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
+import numpy as np
 from onnx import helper
 
 from ortrt.model import graph
+from ortrt.model.generate import Feeds
 from ortrt.model.proto import ModelProto, ValueInfoProto
 from ortrt.model.tensors import Array
 from ortrt.repair.cut import declare, inferred
-from ortrt.repair.fix.rewrites.editing import PREFIX, copied, declared
+from ortrt.repair.fix.rewrites.editing import PREFIX, declared
 
 Observer = Callable[[Sequence[str]], Mapping[str, Array]]
 """The values that these tensors have in a real run, as far as there is one."""
+
+_SHAPE_OF = f"{PREFIX}shape_of_"
 
 
 def completed(proto: ModelProto, observe: Observer) -> ModelProto:
@@ -19,7 +23,7 @@ def completed(proto: ModelProto, observe: Observer) -> ModelProto:
 
     Where inference ends, a real run gives the rank. It gives no size: that may depend on the data.
     """
-    proto = copied(inferred(proto))
+    proto = graph.copied(inferred(proto))
     body, types = proto.graph, declared(proto)
     names = [*(info.name for info in body.input), *(n for node in body.node for n in node.output)]
     lacking = [n for n in names if n and (n not in types or graph.value(types[n]).shape is None)]
@@ -43,7 +47,7 @@ def _infos(proto: ModelProto) -> Iterator[ValueInfoProto]:
 
 def undeclared(proto: ModelProto) -> ModelProto:
     """With no shape but the inputs'."""
-    proto = copied(proto)
+    proto = graph.copied(proto)
     del proto.graph.value_info[:]
     for info in proto.graph.output:
         if info.type.HasField("tensor_type"):
@@ -58,6 +62,29 @@ def doubtful(proto: ModelProto) -> list[str]:
     return [v.name for v in values if v.shape and _contradicted(v.shape, follows.get(v.name))]
 
 
+def measuring(proto: ModelProto, names: Collection[str]) -> ModelProto:
+    """Undeclared, and with an output for the shape of each of these inner tensors."""
+    proto = undeclared(proto)
+    body = proto.graph
+    for name in sorted(graph.tensor_names(body).intersection(names)):
+        body.node.add(op_type="Shape", input=[name], output=[_SHAPE_OF + name])
+        body.output.add(name=_SHAPE_OF + name)
+    return proto
+
+
+def refuted(proto: ModelProto, runs: Sequence[Feeds]) -> list[str]:
+    """The inner tensors that have another shape than declared, in runs of `measuring`."""
+    return [
+        value.name
+        for value in map(graph.value, proto.graph.value_info)
+        if any(
+            _contradicted(value.shape or (), np.asarray(run[_SHAPE_OF + value.name]).tolist())
+            for run in runs
+            if _SHAPE_OF + value.name in run
+        )
+    ]
+
+
 def _contradicted(shape: Sequence[object], other: Sequence[object] | None) -> list[int]:
     """The axes that `shape` fixes, and `other` does not fix alike."""
     sizes = other if other is not None and len(other) == len(shape) else [None] * len(shape)
@@ -69,7 +96,7 @@ def freed(
 ) -> tuple[ModelProto, list[str]]:
     """Without inner shapes, or output sizes that the shapes `seen` refute; and those outputs."""
     follows = declared(inferred(undeclared(proto)))
-    proto, names = copied(proto), []
+    proto, names = graph.copied(proto), []
     del proto.graph.value_info[:]
     for info in proto.graph.output:
         shape = graph.value(info).shape or ()

@@ -1,7 +1,6 @@
 """Models that trip TensorRT 8.6, each with the flags that it needs. On the CPU all are sound."""
 
 import numpy as np
-import pytest
 
 from tests.models import dense, normal, save
 
@@ -126,13 +125,3 @@ def wrong_table(folder):
     table = folder / "table.cache"
     table.write_text("TRT-8600-EntropyCalibration2\nimages: 3c010a14\n")
     return dense(folder / "m.onnx", batch=2), ["--int8", f"--calibration-table={table}"]
-
-
-@pytest.mark.parametrize(
-    "make",
-    [attention, top_of_long_rows, sort, top_of_many, roi_align, many_convolutions, positives],
-)
-def test_the_model_is_sound(ortrt, old_ort, tmp_path, make):
-    model, flags = make(tmp_path)
-    outcome = ortrt("validate", model, *flags, "--provider=cpu", "--python", old_ort)
-    assert outcome.code == 0, outcome.out + outcome.err
