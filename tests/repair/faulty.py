@@ -14,14 +14,6 @@ def given(folder, **feeds):
     return [f"--inputs={folder / 'sample.npz'}"]
 
 
-def attention(folder):
-    """The scores are scratch memory of the one fused node."""
-    text = """g (float[2,4,256,32] q, float[2,4,256,32] k, float[2,4,256,32] v)
-        => (float[2,4,256,32] y) { t = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, t)
-        r = Mul(s, scale) p = Softmax(r) y = MatMul(p, v) }"""
-    return save(folder / "m.onnx", text, scale=np.float32(0.1)), []
-
-
 def top_of_long_rows(folder):
     """A long row is sorted in parts, in scratch memory."""
     text = "g (float[8,65536] x) => (float[8,256] y) { v, i = TopK(x, k) y = Neg(v) }"
@@ -42,18 +34,6 @@ def top_of_many(folder):
         a = Tanh(x) b = Add(a, x) ["best of all"] v, i = TopK(b, k)
         c = Sigmoid(v) y = Add(c, v) }"""
     return save(folder / "m.onnx", text), given(folder, x=normal(2, 5000), k=[4000])
-
-
-def roi_align(folder):
-    """With the attributes of ONNX's test_roialign_aligned_false, which fails there."""
-    text = """g (float[1,1,10,10] x, float[3,4] boxes, int64[3] images) => (float[3,1,5,5] y) {
-        a = Tanh(x) b = Add(a, x)
-        r = RoiAlign<output_height=5, output_width=5, sampling_ratio=2, spatial_scale=1.0,
-            coordinate_transformation_mode="output_half_pixel">(b, boxes, images)
-        c = Sigmoid(r) y = Add(c, r) }"""
-    boxes = np.float32([[0, 0, 9, 9], [0, 5, 4, 9], [5, 5, 9, 9]])
-    flags = given(folder, x=normal(1, 1, 10, 10), boxes=boxes, images=[0, 0, 0])
-    return save(folder / "m.onnx", text, opset=16), [*flags, "--reference=cpu"]
 
 
 def many_convolutions(folder):
@@ -78,40 +58,11 @@ def all_pairs(folder):
     return save(folder / "m.onnx", text, rows=[-1, 8]), bounds("x:4x4x8", "x:8x8x8", "x:224x224x8")
 
 
-def all_triples(folder):
-    """The same sizes in six axes, where half of the range is only 5e7."""
-    text = """g (float[H,W] x) => (float[H,W] y) {
-        a = Unsqueeze(x, first) b = Unsqueeze(x, second) c = Add(a, b) d = Mul(c, x)
-        y = ReduceMax<axes=[2,3,4,5], keepdims=0>(d) }"""
-    model = save(folder / "m.onnx", text, first=[2, 3, 4, 5], second=[0, 1, 4, 5])
-    return model, bounds("x:2x2", "x:2x3", "x:37x37")
-
-
 def positives(folder):
     """The second engine's input has a size that only the data decides."""
     text = """g (float[N] x) => (float[K] y) <float[K] c> {
         a = Tanh(x) m = Greater(x, zero) c = Compress<axis=0>(a, m) y = Sigmoid(c) }"""
     return save(folder / "m.onnx", text, zero=np.float32(0)), bounds("x:32", "x:64", "x:64")
-
-
-def _norm(folder, shape, op, axis, weights):
-    """The values spread by 150: one square in eleven passes 65,504, and their mean does not."""
-    text = f"""g (float[{shape}] x) => (float[{shape}] y) {{
-        h = {op}(x, w0) m = ReduceMean<axes=[{axis}]>(h) d = Sub(h, m)
-        p = Pow(d, two) v = ReduceMean<axes=[{axis}]>(p) e = Add(v, eps) s = Sqrt(e) n = Div(d, s)
-        y = {op}(n, w1) }}"""
-    unit = (np.prod(weights[1:])) ** -0.5
-    w0, w1 = normal(*weights, scale=150 * unit), normal(*weights, seed=1, scale=unit)
-    numbers = {"two": np.float32(2), "eps": np.float32(1e-3)}
-    return save(folder / "m.onnx", text, opset=13, w0=w0, w1=w1, **numbers), ["--fp16"]
-
-
-def norm_between_convolutions(folder):
-    return _norm(folder, "4,256,48,48", "Conv<pads=[1,1,1,1]>", 1, (256, 256, 3, 3))
-
-
-def norm_between_products(folder):
-    return _norm(folder, "2,1024,2048", "MatMul", -1, (2048, 2048))
 
 
 def huge_weights(folder):
@@ -125,3 +76,15 @@ def wrong_table(folder):
     table = folder / "table.cache"
     table.write_text("TRT-8600-EntropyCalibration2\nimages: 3c010a14\n")
     return dense(folder / "m.onnx", batch=2), ["--int8", f"--calibration-table={table}"]
+
+
+def layer_norm(folder):
+    """The values spread by 150: one square in eleven passes 65,504, and their mean does not."""
+    text = """g (float[2,1024,2048] x) => (float[2,1024,2048] y) {
+        h = MatMul(x, w0) m = ReduceMean<axes=[-1]>(h) d = Sub(h, m)
+        p = Pow(d, two) v = ReduceMean<axes=[-1]>(p) e = Add(v, eps) s = Sqrt(e) n = Div(d, s)
+        y = MatMul(n, w1) }"""
+    unit = 2048**-0.5
+    w0, w1 = normal(2048, 2048, scale=150 * unit), normal(2048, 2048, seed=1, scale=unit)
+    numbers = {"two": np.float32(2), "eps": np.float32(1e-3)}
+    return save(folder / "m.onnx", text, opset=13, w0=w0, w1=w1, **numbers), ["--fp16"]

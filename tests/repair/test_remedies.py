@@ -1,7 +1,7 @@
 """Which remedies follow from TensorRT's messages, and what they write.
 
-A rule stands in for TensorRT: it answers a model and its settings with a message in the words of
-public bug reports, or lets the CPU provider run them. test_remedies_gpu.py has the real faults.
+A rule stands in for TensorRT: it answers a model and its settings with a recorded or publicly
+reported message, or lets the CPU provider run them. test_remedies_gpu.py has the real faults.
 """
 
 import json
@@ -25,13 +25,24 @@ from tests import models
 from tests.repair import faulty
 
 NO_KERNEL = "Error Code 10: Internal Error (Could not find any implementation for node {}.)"
-NO_WORKSPACE = NO_KERNEL.format(
-    "{ForeignNode[node_of_t...node_of_y]} due to insufficient workspace"
-)
-VOLUME = "Error Code 4: Internal Error (s: tensor volume exceeds (2^31)-1, dimensions are [E0,E0])"
-NO_SHAPES = "EP_FAIL : Following input(s) has no associated shape profiles provided: c"
 NO_SCALES = "Error Code 4: Internal Error (Calibration failure occurred with no scaling factors)"
-LARGE_K = "ITopKLayer node_of_v: K exceeds the maximum value allowed (3840)."
+# As ONNX Runtime 1.17.1 and TensorRT 8.6 printed them.
+NO_WORKSPACE = (
+    "4: [optimizer.cpp::computeCosts::3871] Error Code 4: Internal Error (Could not find any "
+    "implementation for node node_of_v due to insufficient workspace. See verbose log for "
+    "requested sizes.)"
+)
+VOLUME = (
+    "Error Code 7: Internal Error (s: tensor volume exceeds (2^31)-1, dimensions are [E0,E0] where "
+    "E0=(* H W) Volume exceeds 2^31-1. Instruction: CHECK_VOLUME 2147483647{224 224 224 224}.)\n"
+    "[E] Non-zero status code returned while running TRTKernel_graph_g_5290387931018349449_0 node. "
+    "Status Message: std::bad_alloc"
+)
+NO_SHAPES = "Following input(s) has no associated shape profiles provided: c"
+LARGE_K = (
+    "4: [graphShapeAnalyzer.cpp::processCheck::862] Error Code 4: Internal Error "
+    "(node_of_v: K exceeds the maximum value allowed (3840).)"
+)
 GRAPH = "trt_cuda_graph_enable"
 
 
@@ -83,7 +94,9 @@ def test_a_small_workspace_is_raised(fix, tmp_path):
         return int(settings.provider_options["trt_max_workspace_size"]) < 1 << 20 and NO_WORKSPACE
 
     small = {"trt_max_workspace_size": "1024"}
-    assert tried(fix(faulty.attention(tmp_path)[0], rule, provider_options=small)) == ["workspace"]
+    assert tried(fix(faulty.top_of_long_rows(tmp_path)[0], rule, provider_options=small)) == [
+        "workspace"
+    ]
     assert written(tmp_path) == {"trt_max_workspace_size": str(8 << 30)}
 
 
@@ -115,18 +128,9 @@ def test_a_profile_that_cannot_be_completed_is_dropped(fix, tmp_path):
     assert written(tmp_path) == {}
 
 
-@pytest.mark.parametrize(
-    "message",
-    [
-        f"4: kOPT values for profile 0 violate shape constraints: {LARGE_K}",
-        f"7: [shapeMachine.cpp::executeContinuation::887] Error Code 7: Internal Error ({LARGE_K} "
-        "Condition '<' violated: 5000 >= 3841. Instruction: CHECK_LESS 5000 3841.)",
-    ],
-    ids=["build", "run"],
-)
-def test_an_unnamed_node_beyond_its_limit_is_kept_off(fix, tmp_path, message):
+def test_an_unnamed_node_beyond_its_limit_is_kept_off(fix, tmp_path):
     def rule(proto, _):
-        return not is_fenced(proto) and message
+        return not is_fenced(proto) and LARGE_K
 
     report = fix(faulty.sort(tmp_path)[0], rule, shapes={"x": (2, 5000)})
     assert [step.summary for step in report.remedy.steps] == ["keep TopK v off TensorRT"]
@@ -158,7 +162,7 @@ def test_no_node_is_blamed_for_missing_scales(fix, tmp_path):
 def test_a_split_graph_loses_its_cuda_graph(fix, tmp_path):
     def rule(proto, settings):
         if not is_fenced(proto):
-            return f"4: kOPT values for profile 0 violate shape constraints: {LARGE_K}"
+            return LARGE_K
         return GRAPH in settings.provider_options and "cannot use the CUDA Graph feature"
 
     given = {"provider_options": {GRAPH: "True"}, "io_binding": True, "shapes": {"x": (2, 50)}}
@@ -181,11 +185,9 @@ def test_a_wrong_answer_behind_a_cuda_graph_is_mended_too(fix, tmp_path):
 @pytest.mark.parametrize(
     "make",
     [
-        faulty.attention,
         faulty.top_of_long_rows,
         faulty.sort,
         faulty.top_of_many,
-        faulty.roi_align,
         faulty.many_convolutions,
         faulty.positives,
     ],

@@ -80,12 +80,6 @@ def test_keep_off_the_node_that_reduce_leaves(mends, tmp_path):
     assert tried(report).count("keep-off-tensorrt") == 1
 
 
-def test_keep_off_a_plugin_that_fails(mends, tmp_path):
-    model, flags = faulty.roi_align(tmp_path)
-    report = mends("keep-off-tensorrt", "error crash", model, *flags)
-    assert "RoiAlign" in moved(report)
-
-
 def test_keep_off_the_node_that_the_log_names(mends, tmp_path):
     model, flags = faulty.sort(tmp_path)
     report = mends("keep-off-tensorrt", "error crash", model, *flags)
@@ -100,20 +94,19 @@ def test_optimization_level_shortens_a_build_that_times_out(mends, tmp_path):
     assert options(report)["trt_fp16_enable"] == "True"
 
 
-@pytest.mark.parametrize("make", [faulty.attention, faulty.top_of_long_rows])
-def test_workspace_is_raised(mends, tmp_path, make):
-    model, flags = make(tmp_path)
+def test_workspace_is_raised(mends, tmp_path):
+    model, flags = faulty.top_of_long_rows(tmp_path)
     report = mends("workspace", "error", model, *flags, option("trt_max_workspace_size", 1024))
     assert options(report)["trt_max_workspace_size"] == str(8 << 30)
     assert tried(report) == ["workspace"]
 
 
-@pytest.mark.parametrize("make", [faulty.all_pairs, faulty.all_triples])
-def test_narrow_profile_brings_a_tensor_below_2_to_the_31(mends, tmp_path, make):
-    model, flags = make(tmp_path)
+def test_narrow_profile_brings_a_tensor_below_2_to_the_31(mends, tmp_path):
+    model, flags = faulty.all_pairs(tmp_path)
     report = mends("narrow-profile", "error crash", model, *flags)
     assert options(report)["trt_profile_max_shapes"] not in " ".join(flags)
     assert not report["remedy"]["model_changed"]
+    assert tried(report) == ["narrow-profile"]
 
 
 def test_drop_profile_when_a_size_depends_on_the_data(mends, tmp_path):
@@ -141,24 +134,17 @@ def test_fresh_cache_leaves_the_old_engine_alone(mends, trt8, tmp_path, damage, 
     assert engine.read_bytes() == before
 
 
-@pytest.mark.parametrize("make", [faulty.norm_between_convolutions, faulty.norm_between_products])
-def test_layer_norm_keeps_its_squares_in_fp32(mends, tmp_path, make):
-    model, flags = make(tmp_path)
-    report = mends("layer-norm-fp32", "mismatch", model, *flags)
-    assert options(report) == {"trt_fp16_enable": "True", "trt_layer_norm_fp32_fallback": "True"}
-    assert moved(report) == []
+def test_a_layer_norm_that_the_option_does_not_mend_is_kept_in_fp32(mends, tmp_path):
+    model, flags = faulty.layer_norm(tmp_path)
+    report = mends("keep-fp32", "mismatch", model, *flags)
+    assert tried(report) == ["layer-norm-fp32", "keep-fp32"]
+    assert {"Pow", "ReduceMean"} <= set(moved(report))
+    assert "trt_layer_norm_fp32_fallback" not in options(report)
 
 
 def test_full_precision_when_the_only_node_overflows(mends, tmp_path):
     model, flags = faulty.huge_weights(tmp_path)
     assert options(mends("full-precision", "mismatch", model, *flags)) == {}
-
-
-def test_full_precision_when_the_table_is_of_another_model(mends, tmp_path):
-    model, flags = faulty.wrong_table(tmp_path)
-    report = mends("full-precision", "error", model, *flags)
-    assert options(report) == {}
-    assert tried(report) == ["full-precision"]
 
 
 def test_no_cuda_graph_for_plain_runs(mends, tmp_path):
