@@ -3,11 +3,14 @@
 Bad usage and unreadable input raise InputError. A problem in what was examined is a finding.
 """
 
+import math
+import operator
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypedDict, Unpack
 
+from ortrt.finding import InputError
 from ortrt.model.shapes import Profile
 from ortrt.validation.settings import DEFAULT_TIMEOUT, Provider, Settings
 from ortrt.worker.named import target_from
@@ -53,6 +56,7 @@ def check(file: _Path | None = None, **versions: Unpack[_Versions]) -> "CheckRep
     """Whether the versions, and those that `file` would install, work together."""
     from ortrt.stack.check import check
 
+    _refuse_empty(file=file)
     return check(_request(versions), _optional(file))
 
 
@@ -68,6 +72,7 @@ def doctor(
     """Whether the TensorRT provider works in an environment, and if not, why."""
     from ortrt.diagnosis.examine import doctor
 
+    _refuse_empty(python=python, image=image, library=library)
     target, file = target_from(python, image), None if library is None else os.fspath(library)
     return doctor(target, quick=quick, no_gpu=no_gpu, imports=imports, library=file)
 
@@ -109,6 +114,13 @@ def validate(
     """Validate models in workers of their own; with none, the built-in models."""
     from ortrt.validation.run import validate
 
+    for model in models:
+        _refuse_empty(model=model)
+    _refuse_empty(python=python, image=image, inputs=inputs, expected=expected, compare=compare)
+    _refuse_empty(reference_python=reference_python, reference_image=reference_image)
+    _refuse_empty(reference_model=reference_model, cache_dir=cache_dir)
+    _refuse_outside(0, math.inf, rtol=rtol, atol=atol, seed=seed, timeout=timeout)
+    _refuse_outside(1, 256, jobs=jobs, concurrency=concurrency)
     another = reference_python or reference_image
     settings = Settings(
         target=target_from(python, image),
@@ -156,6 +168,8 @@ def inspect(
     """What TensorRT will make of a model, with no GPU."""
     from ortrt.inspection.run import inspect
 
+    if not isinstance(trt, str | None) or not isinstance(ort, str | None):
+        raise _not_a_text()
     return inspect(
         model,
         trt=trt,
@@ -170,13 +184,15 @@ def explain(log: _Path | BinaryIO) -> "ExplainReport":
     """The root cause in a log: a file's path, or a binary stream."""
     from ortrt.logs.explain import explain
 
-    return explain(log)
+    try:
+        return explain(log)
+    except OSError as error:
+        raise InputError(f"the log can't be read: {error}", fix=["# check the path"]) from error
 
 
 def _request(versions: _Versions) -> "Request":
     import msgspec
 
-    from ortrt.finding import InputError
     from ortrt.stack.request import Request
 
     if unknown := versions.keys() - _Versions.__optional_keys__:
@@ -193,8 +209,26 @@ def _request(versions: _Versions) -> "Request":
             if name != "keep" and value is not None
         }
     except msgspec.ValidationError:
-        raise InputError("a version must be a text", fix=['# write "10.10", not 10.10']) from None
+        raise _not_a_text() from None
     return Request(**checked, keep=[*keep])
+
+
+def _not_a_text() -> InputError:
+    return InputError("a version must be a text", fix=['# write "10.10", not 10.10'])
+
+
+def _refuse_empty(**names: _Path | None) -> None:
+    """An unset variable must not pass for the working folder, or for a default."""
+    for keyword, name in names.items():
+        if name == "":
+            raise InputError(f"{keyword} is empty", fix=["# give it a value, or leave it out"])
+
+
+def _refuse_outside(least: float, most: float, **numbers: float | None) -> None:
+    for keyword, number in numbers.items():
+        if number is not None and not (math.isfinite(number) and least <= number <= most):
+            span = f"from {least} to {most}" if math.isfinite(most) else f"of {least} or more"
+            raise InputError(f"{keyword} is {number}", fix=[f"# give a finite number {span}"])
 
 
 def _optional(path: _Path | None) -> Path | None:
@@ -202,9 +236,20 @@ def _optional(path: _Path | None) -> Path | None:
 
 
 def _tuples(shapes: _Shapes | None) -> dict[str, tuple[int, ...]]:
-    return {name: tuple(shape) for name, shape in (shapes or {}).items()}
+    try:
+        given = dict(shapes or {}).items()
+        return {name: tuple(map(operator.index, shape)) for name, shape in given}
+    except (TypeError, ValueError):
+        fix = '# write {"images": (1, 3, 224, 224)}'
+        raise InputError(f"{shapes!r} is not names with their sizes", fix=[fix]) from None
 
 
 def _profile(bounds: _Bounds | None) -> Profile | None:
-    given = (bounds or {}).items()
-    return Profile.of(*({name: tuple(trio[index]) for name, trio in given} for index in range(3)))
+    low, best, high = {}, {}, {}
+    try:
+        for name, trio in dict(bounds or {}).items():
+            low[name], best[name], high[name] = trio
+    except (TypeError, ValueError):
+        fix = '# write {"x": ((1, 64), (4, 64), (8, 64))}'
+        raise InputError("a profile needs a min, an opt and a max shape", fix=[fix]) from None
+    return Profile.of(_tuples(low), _tuples(best), _tuples(high))

@@ -71,3 +71,29 @@ def test_bad_input_raises(tmp_path):
         library.validate(tmp_path / "none.onnx", provider="cpu")
     with pytest.raises(library.InputError, match="provider"):
         library.validate(provider="TensorRT")
+
+
+@pytest.mark.parametrize(
+    ("keywords", "words"),
+    [
+        ({"rtol": -0.01}, "rtol is -0.01"),
+        ({"atol": float("inf")}, "atol is inf"),
+        ({"atol": float("nan")}, "atol is nan"),
+        ({"jobs": 0}, "jobs is 0"),
+        ({"python": ""}, "python is empty"),
+        ({"expected": ""}, "expected is empty"),
+        ({"shapes": "x:1x64"}, "not names with their sizes"),
+        ({"shapes": {"x": (1.5, 64)}}, "not names with their sizes"),
+        ({"profile": {"x": ((1, 64), (4, 64))}}, "a min, an opt and a max"),
+    ],
+)
+def test_validate_refuses_what_its_flags_refuse(tmp_path, keywords, words):
+    with pytest.raises(library.InputError, match=words):
+        library.validate(models.dense(tmp_path / "m.onnx"), provider="cpu", **keywords)
+
+
+def test_a_missing_log_and_a_version_as_a_number_raise(tmp_path):
+    with pytest.raises(library.InputError, match=r"none\.log"):
+        library.explain(tmp_path / "none.log")
+    with pytest.raises(library.InputError, match="must be a text"):
+        library.inspect(models.dense(tmp_path / "m.onnx"), trt=10.10)
