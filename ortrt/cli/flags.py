@@ -1,7 +1,7 @@
 """What the flags of several commands have in common."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
@@ -9,13 +9,17 @@ import click
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-class Named(click.Path):
+class Strict(click.Command):
     """A variable that CI left unset gives an empty argument, which must not pass for a default."""
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if value == "":
-            self.fail("it is empty.", param, ctx)
-        return super().convert(value, param, ctx)
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        typed, _, _ = self.make_parser(ctx).parse_args([*args])
+        for param in () if ctx.resilient_parsing else self.params:
+            value = typed.get(param.name or "")
+            values = value if isinstance(value, list | tuple) else [value]
+            if "" in values and param.type is not click.UNPROCESSED:
+                raise click.BadParameter("it is empty.", ctx, param)
+        return super().parse_args(ctx, args)
 
 
 class Number(click.FloatRange):
@@ -25,9 +29,3 @@ class Number(click.FloatRange):
         if not math.isfinite(number := super().convert(value, param, ctx)):
             self.fail(f"{value} is not a finite number.", param, ctx)
         return number
-
-
-def refuse_empty(flags: Mapping[str, Any]) -> None:
-    """As `Named` does, for every flag."""
-    for name in (name for name, value in flags.items() if value == ""):
-        raise click.UsageError(f"--{name.replace('_', '-')} is empty.")

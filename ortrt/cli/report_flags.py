@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from ortrt.cli.flags import Command, Named
+from ortrt.cli.flags import Command
 from ortrt.cli.output import finish
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _FILES = {
 def file_options(*names: str) -> Callable[[Command], Command]:
     def add(command: Command) -> Command:
         for name in reversed(names):
-            path = Named(dir_okay=False, path_type=Path)
+            path = click.Path(dir_okay=False, path_type=Path)
             text = f"Also write {_FILES[name][0]}."
             command = click.option(f"--{name}", type=path, metavar="FILE", help=text)(command)
         return command

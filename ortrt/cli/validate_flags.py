@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ortrt.cli.flags import Command, Number, refuse_empty
+from ortrt.cli.flags import Command, Number
 from ortrt.cli.shape_flags import profile_from, profile_options
 
 if TYPE_CHECKING:
@@ -152,7 +152,6 @@ def settings_from(flags: Mapping[str, Any]) -> Settings:
     from ortrt.validation.settings import Settings
     from ortrt.worker.named import target_from
 
-    refuse_empty(flags)
     names = {field.name for field in fields(Settings)}
     given = {name: value for name, value in flags.items() if name in names and value is not None}
     other = flags["reference_python"], flags["reference_image"]

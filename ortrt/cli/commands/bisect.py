@@ -2,19 +2,22 @@ from typing import Any
 
 import click
 
-from ortrt.cli.flags import Named
+from ortrt.cli.flags import Strict
 from ortrt.cli.output import finish, json_option
 from ortrt.cli.validate_flags import model_options, settings_from
 
 
-@click.command("bisect")
+@click.command("bisect", cls=Strict)
 @click.argument("model", type=click.Path())
 @click.option(
-    "--python", "pythons", multiple=True, type=Named(), metavar="EXE", help="A stack. Repeatable."
+    "--python",
+    "pythons",
+    multiple=True,
+    type=click.Path(),
+    metavar="EXE",
+    help="A stack. Repeatable.",
 )
-@click.option(
-    "--image", "images", multiple=True, type=Named(), metavar="NAME", help="A stack. Repeatable."
-)
+@click.option("--image", "images", multiple=True, metavar="NAME", help="A stack. Repeatable.")
 @click.option("--ort", metavar="RANGE", help="Releases of ONNX Runtime to install: 1.17..1.22.")
 @click.option("--trt", metavar="RANGE", help="Releases of TensorRT to install: 10.8..10.13.")
 @model_options

@@ -3,13 +3,16 @@ from typing import Any
 
 import click
 
+from ortrt.cli.flags import Strict
 from ortrt.cli.output import finish, json_option
 from ortrt.cli.stack_flags import request_from, stack_options
 
 _PATH = click.Path(path_type=Path)
 
 
-@click.command("build-image", short_help="Lock, build and verify a Docker image of a stack.")
+@click.command(
+    "build-image", short_help="Lock, build and verify a Docker image of a stack.", cls=Strict
+)
 @stack_options
 @click.option(
     "--base",

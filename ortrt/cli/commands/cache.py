@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from ortrt.cli.flags import Strict
 from ortrt.cli.output import finish, json_option
 from ortrt.cli.validate_flags import settings_from, validate_options
 
@@ -14,7 +15,7 @@ def command() -> None:
     """Check an engine cache, or export engines that are proved."""
 
 
-@command.command("check")
+@command.command("check", cls=Strict)
 @click.argument("folder", type=_PATH, metavar="DIR")
 @click.argument("model", type=_PATH, required=False)
 @click.option("--model", "named", type=_PATH, metavar="FILE", help="The same as MODEL.")
@@ -38,7 +39,7 @@ def check(
     finish(report, as_json, check_lines(report))
 
 
-@command.command("export")
+@command.command("export", cls=Strict)
 @click.argument("model", type=_PATH)
 @click.option("--out", required=True, type=_PATH, metavar="DIR", help="A new or empty folder.")
 @click.option("--context", is_flag=True, help="Write an EPContext model in place of MODEL.")

@@ -2,11 +2,12 @@ from typing import Any
 
 import click
 
+from ortrt.cli.flags import Strict
 from ortrt.cli.output import finish, json_option
 from ortrt.cli.stack_flags import platform_option, request_from, stack_options, uncollected
 
 
-@click.command("check")
+@click.command("check", cls=Strict)
 @click.argument("file", required=False)
 @stack_options
 @platform_option

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from ortrt.cli.flags import Named
+from ortrt.cli.flags import Strict
 from ortrt.cli.output import json_option
 from ortrt.cli.report_flags import (
     claim_files,
@@ -13,15 +13,18 @@ from ortrt.cli.report_flags import (
 )
 
 
-@click.command("ci")
-@click.option("--config", type=Named(), help="An ortrt.toml or pyproject.toml, or its folder.")
+@click.command("ci", cls=Strict)
+@click.option("--config", type=click.Path(), help="An ortrt.toml or pyproject.toml, or its folder.")
 @click.option(
-    "--python", type=Named(), metavar="EXE", help="Examine this interpreter or environment instead."
+    "--python",
+    type=click.Path(),
+    metavar="EXE",
+    help="Examine this interpreter or environment instead.",
 )
-@click.option("--image", type=Named(), metavar="NAME", help="Examine this Docker image instead.")
+@click.option("--image", metavar="NAME", help="Examine this Docker image instead.")
 @click.option(
     "--baseline",
-    type=Named(),
+    type=click.Path(),
     metavar="FILE",
     help="Fail if coverage, accuracy or speed is worse than in this report.",
 )

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ortrt.cli.flags import Number, refuse_empty
+from ortrt.cli.flags import Number, Strict
 from ortrt.cli.output import finish, json_option
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ _EXCLUDES = {
 }
 
 
-@click.command()
+@click.command(cls=Strict)
 @click.option("--python", metavar="EXE", help="An interpreter or a virtual environment.")
 @click.option("--image", metavar="NAME", help="Examine a Docker image.")
 @click.option(
@@ -59,7 +59,6 @@ def command(as_json: bool, **flags: Any) -> None:
         for other in others:
             if flags[flag] and flags[other]:
                 raise click.UsageError(f"--{flag} can't be used with --{other}")
-    refuse_empty(flags)
     if flags["yes"] and not flags["fix"]:
         raise click.UsageError("--yes is for --fix")
     report = _examine(flags)

@@ -2,10 +2,11 @@ import os
 
 import click
 
+from ortrt.cli.flags import Strict
 from ortrt.cli.output import finish, json_option
 
 
-@click.command()
+@click.command(cls=Strict)
 @click.option("--python", metavar="EXE", help="An interpreter or a virtual environment.")
 @click.option(
     "--shell",

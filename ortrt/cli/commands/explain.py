@@ -2,10 +2,11 @@ import sys
 
 import click
 
+from ortrt.cli.flags import Strict
 from ortrt.cli.output import finish, json_option
 
 
-@click.command()
+@click.command(cls=Strict)
 @click.argument("log", metavar="FILE", required=False, type=click.Path(allow_dash=True))
 @json_option
 def command(log: str | None, as_json: bool) -> None:

@@ -4,11 +4,12 @@ from typing import Any
 
 import click
 
+from ortrt.cli.flags import Strict
 from ortrt.cli.output import finish, json_option
 from ortrt.cli.validate_flags import settings_from, validate_options
 
 
-@click.command("fix")
+@click.command("fix", cls=Strict)
 @click.argument("model", type=click.Path(path_type=Path))
 @click.option(
     "--out",

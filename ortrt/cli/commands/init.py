@@ -1,9 +1,10 @@
 import click
 
+from ortrt.cli.flags import Strict
 from ortrt.cli.output import finish, json_option
 
 
-@click.command("init")
+@click.command("init", cls=Strict)
 @click.argument("folder", default=".", type=click.Path())
 @json_option
 def command(folder: str, as_json: bool) -> None:

@@ -5,11 +5,12 @@ from typing import Any
 
 import click
 
+from ortrt.cli.flags import Strict
 from ortrt.cli.output import finish, json_option
 from ortrt.cli.shape_flags import profile_from, profile_options
 
 
-@click.command()
+@click.command(cls=Strict)
 @click.argument("model", type=click.Path())
 @click.option("--trt", metavar="VERSION", help="The TensorRT to predict for.")
 @click.option("--ort", metavar="VERSION", help="The ONNX Runtime to predict for.")

@@ -2,11 +2,12 @@ from typing import Any
 
 import click
 
+from ortrt.cli.flags import Strict
 from ortrt.cli.output import finish, json_option
 from ortrt.cli.stack_flags import platform_option, request_from, stack_options, uncollected
 
 
-@click.command("matrix")
+@click.command("matrix", cls=Strict)
 @stack_options
 @platform_option
 @click.option(

@@ -3,11 +3,12 @@ from typing import Any
 
 import click
 
+from ortrt.cli.flags import Strict
 from ortrt.cli.output import finish, json_option
 from ortrt.cli.validate_flags import settings_from, validate_options
 
 
-@click.command("reduce")
+@click.command("reduce", cls=Strict)
 @click.argument("model", type=click.Path())
 @click.option("--out", required=True, metavar="FILE.onnx", help="Where the small model goes.")
 @click.option("--force", is_flag=True, help="Replace the files of an earlier reduction.")

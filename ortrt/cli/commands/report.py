@@ -2,13 +2,13 @@ from typing import Any
 
 import click
 
-from ortrt.cli.flags import Named
+from ortrt.cli.flags import Strict
 from ortrt.cli.output import json_option
 from ortrt.cli.report_flags import claim_files, deliver, file_options, github_option
 
 
-@click.command("report")
-@click.argument("reports", nargs=-1, metavar="REPORT...", type=Named())
+@click.command("report", cls=Strict)
+@click.argument("reports", nargs=-1, metavar="REPORT...", type=click.Path())
 @file_options("junit", "html", "save")
 @github_option
 @click.option("--schema", is_flag=True, help="Print the JSON Schema of every command's --json.")

@@ -3,10 +3,11 @@ import sys
 
 import click
 
+from ortrt.cli.flags import Strict
 from ortrt.cli.output import finish, json_option
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(context_settings={"allow_interspersed_args": False}, cls=Strict)
 @click.option(
     "--python",
     metavar="EXE",

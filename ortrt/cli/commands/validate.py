@@ -4,12 +4,13 @@ from typing import Any
 
 import click
 
+from ortrt.cli.flags import Strict
 from ortrt.cli.output import finish, json_option
 from ortrt.cli.report_flags import claim_files, file_options, shard_option, write_files
 from ortrt.cli.validate_flags import settings_from, validate_options
 
 
-@click.command("validate")
+@click.command("validate", cls=Strict)
 @click.argument("models", nargs=-1, metavar="[MODEL]...", type=click.Path())
 @validate_options
 @shard_option
