@@ -28,7 +28,8 @@ PUBLIC_URL = rf"https?://{_HOST}(/[A-Za-z0-9._~%+/-]*)?"
 
 
 def _matching(pattern: str) -> Meta:
-    return Meta(pattern=rf"\A({pattern})\Z", max_length=500)
+    """Python's `$` lets a last newline through, and JSON Schema's expressions have no `\\Z`."""
+    return Meta(pattern=rf"^({pattern})(?![\s\S])", max_length=500)
 
 
 Word = Annotated[str, _matching(r"[A-Za-z0-9][A-Za-z0-9._+!-]*")]

@@ -62,6 +62,7 @@ def repository(tmp_path_factory, run):
     [
         f"{SCHEMA} vendor.github-actions ci/github/action.yml",
         f"{SCHEMA} vendor.gitlab-ci ci/gitlab-ci.yml",
+        "check-jsonschema --check-metaschema docs/ortrt.schema.json",
         "kubernetes-validate --strict -k 1.29 ci/kubernetes.yaml",
         "pre-commit validate-manifest .pre-commit-hooks.yaml",
         "pre-commit validate-config ci/pre-commit-config.yaml",
