@@ -11,10 +11,7 @@ from ortrt.inspection.target import Target
 from ortrt.model import graph
 from ortrt.model.load import Model
 from ortrt.stack import facts
-from ortrt.stack.operators import support
-
-_ML = "ai.onnx.ml"
-_NEVER = 2**31
+from ortrt.stack.operators import ML, onnx_opset_with_ml, support
 
 
 def check_names(model: Model) -> None:
@@ -32,15 +29,15 @@ def check_names(model: Model) -> None:
 def too_new(model: Model, target: Target) -> Iterator[Finding]:
     """Only a warning where this ONNX Runtime was assumed, and another one loads the model."""
     limits, ir = facts.onnx_limits(target.ort), model.proto.ir_version
-    own, ml = graph.opset(model.proto), graph.opset(model.proto, _ML)
-    needed = max(own, support().runtime.came_with.get(ml, _NEVER) if ml > 1 else 0)
+    own, ml = graph.opset(model.proto), graph.opset(model.proto, ML)
+    needed = max(own, onnx_opset_with_ml(ml))
     if limits is None or (ir <= limits.ir and needed <= limits.opset):
         return
     if own <= limits.opset < needed:
         came = support().runtime.came_with.items()
         newest = max((version for version, opset in came if opset <= limits.opset), default=1)
-        has, takes = f"{_ML} opset {ml}", f"{_ML} opset {newest}"
-        fix = [f"# export with {takes}: in skl2onnx, target_opset={{'{_ML}': {newest}}}"]
+        has, takes = f"{ML} opset {ml}", f"{ML} opset {newest}"
+        fix = [f"# export with {takes}: in skl2onnx, target_opset={{'{ML}': {newest}}}"]
     elif own > limits.opset:
         has, takes = f"opset {own}", f"opset {limits.opset}"
         fix = [f"# export at opset {limits.opset}, or convert the model"]

@@ -9,6 +9,8 @@ import msgspec
 from ortrt.stack.matrix import DATA
 from ortrt.stack.versions import numbers
 
+ML = "ai.onnx.ml"
+
 
 class Runtime(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     domains: list[str]
@@ -71,6 +73,11 @@ def first_trt_with(op: str) -> str | None:
 def first_trt_with_type(dtype: str) -> str | None:
     """The first TensorRT with this element type, named as in "float32"; None if none has it."""
     return _first(support().types, dtype)
+
+
+def onnx_opset_with_ml(version: int) -> int:
+    """The standard opset that came out with this opset of `ML`; for an unknown one, a huge one."""
+    return support().runtime.came_with.get(version, 2**31) if version > 1 else 0
 
 
 def reached(trt: str, first: str | None) -> bool:

@@ -86,6 +86,16 @@ def test_what_the_real_runtime_prints_is_known(tmp_path, model, code, kind, fact
     assert fact in first.summary
 
 
+def test_a_new_opset_of_another_domain_is_named_with_its_own_release(old_ort, tmp_path):
+    save_model(tmp_path / "m.onnx")
+    model = onnx.load(tmp_path / "m.onnx")
+    model.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 5))
+    onnx.save(model, tmp_path / "m.onnx")
+    first = diagnose(output_of(old_ort / "bin/python", "S('m.onnx')", tmp_path))[0]
+    assert "opset 5 of ai.onnx.ml" in first.summary
+    assert first.fix[-1].endswith("to 1.18 or later")
+
+
 def test_the_fix_for_a_new_ir_version_makes_the_model_load(tmp_path):
     save_model(tmp_path / "m.onnx", ir=99)
     log = output_of(sys.executable, "S('m.onnx')", tmp_path)

@@ -86,6 +86,11 @@ def shape_tensors(case: Case) -> Advice:
 
 def version(case: Case) -> Advice:
     wanted = {name: int(case.fields[name]) for name in ("ir", "opset") if name in case.fields}
+    domain = case.fields.get("domain", "ai.onnx")
+    if domain == operators.ML and "opset" in wanted:
+        wanted["opset"] = operators.onnx_opset_with_ml(wanted["opset"])
+    elif domain != "ai.onnx":
+        return {}
     return {"first": facts.first_ort_with(**wanted)} if wanted else {}
 
 
