@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import onnx
 import pytest
@@ -57,6 +58,11 @@ def test_missing_libraries_raise_with_tensorrt_first(service, bare_gpu_ort, tmp_
     assert kind == "missing-library"
     assert text.startswith("[missing-library] libnvinfer.so.10")
     assert "ortrt doctor" in text
+
+
+def test_an_options_file_of_format_1_opens():
+    stored = Path(__file__).parent / "format-1/options.json"
+    assert module._read_options(stored) == {"trt_min_subgraph_size": "2"}
 
 
 def test_the_cache_follows_external_weights_and_drops_a_damaged_archive(tmp_path):
