@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from ortrt.finding import Finding, Kind, Severity
+from ortrt.finding import Finding, Kind, not_checked
 from ortrt.image import source
 from ortrt.image.errors import OutOfReach, Stop, stop
 from ortrt.image.lock import Image
@@ -199,14 +199,12 @@ def _unseen(image: Image, solution: Solution, reason: str, why: OutOfReach) -> B
     if solution.stack.build == "source":
         raise _no_toolkit(image, f"its CUDA and its compiler can't be found out: {why}")
     found = by_name(image)
-    suits = any(solution.narrowed(_OF_THE_BASE, python=p.version) for p in _pythons(found))
-    if not found.pythons and not suits:
+    suitable = (solution.narrowed(_OF_THE_BASE, python=p.version) for p in _pythons(found))
+    if not found.pythons and not any(suitable):
         found.pythons = [Python(solution.stack.python, f"python{solution.stack.python}")]
     base = _own_python(image, found, solution, reason)
-    assumed = Finding(
-        kind=Kind.NOT_CHECKED,
-        severity=Severity.WARNING,
-        summary=f"{image.name} was not looked into: Python {base.python.version} is assumed",
+    assumed = not_checked(
+        f"{image.name} was not looked into: Python {base.python.version} is assumed",
         evidence=str(why).splitlines(),
         fix=[
             "# make the lock again where an engine can run that image",

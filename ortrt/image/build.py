@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from ortrt.finding import Finding, Kind, Severity
+from ortrt.finding import Finding, not_checked
 from ortrt.image import engine
 from ortrt.image.access import Access, proxy_variables
 from ortrt.image.build_log import CHECK, LOG_NAME, BuildLog
@@ -100,10 +100,8 @@ def _stream(command: list[str], env: dict[str, str], take: Callable[[str], None]
 
 
 def _no_secrets() -> Finding:
-    return Finding(
-        kind=Kind.NOT_CHECKED,
-        severity=Severity.WARNING,
-        summary="Docker's legacy builder takes no secrets: the build ran without this machine's "
+    return not_checked(
+        "Docker's legacy builder takes no secrets: the build ran without this machine's "
         "index settings and CA bundle",
         fix=_BUILDX,
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from ortrt.finding import Finding, InputError, Kind, Report, Severity, errors, worst_first
+from ortrt.finding import Finding, InputError, Report, Severity, errors, not_checked, worst_first
 from ortrt.image import engine, folder
 from ortrt.image.access import Access
 from ortrt.image.build import build, push
@@ -132,9 +132,7 @@ def _template_changed(stored: Lock, lock: Lock) -> list[Finding]:
         return []
     summary = "the Dockerfile differs from the one that this lock was made with"
     why = "the lock was edited, or made by a release of ortrt with other templates"
-    return [
-        Finding(kind=Kind.NOT_CHECKED, severity=Severity.WARNING, summary=summary, evidence=[why])
-    ]
+    return [not_checked(summary, evidence=[why])]
 
 
 def _build(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import msgspec
 
 from ortrt.diagnosis.examine import doctor
-from ortrt.finding import Finding, Kind, Severity
+from ortrt.finding import Finding, Kind, Severity, not_checked
 from ortrt.image import engine
 from ortrt.worker.container import Container
 
@@ -76,9 +76,7 @@ def failed_tests(tag: str, output: str) -> list[Finding]:
 
 
 def _no_gpu(consequence: str, command: str) -> Finding:
-    return Finding(
-        kind=Kind.NOT_CHECKED,
-        severity=Severity.WARNING,
-        summary=f"{consequence}, because this engine has no GPU",
+    return not_checked(
+        f"{consequence}, because this engine has no GPU",
         fix=["# on a machine with a GPU and NVIDIA's container toolkit", command],
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from ortrt.finding import Finding, Kind, Severity
+from ortrt.finding import Finding, Kind, Severity, not_checked
 from ortrt.inspection.flow import Body, Tensor
 from ortrt.model.graph import Value
 from ortrt.model.shapes import Shape, fits, spell
@@ -29,10 +29,8 @@ def unmet(expected: Expected, actual: Sequence[Value], role: str) -> Iterator[Fi
         if not fits(shape, value):
             yield _wrong_shape(shape, value, role)
         elif role == "output" and value.dynamic:
-            yield Finding(
-                kind=Kind.NOT_CHECKED,
-                severity=Severity.WARNING,
-                summary=f"the output {value.name} is {value}, "
+            yield not_checked(
+                f"the output {value.name} is {value}, "
                 f"so not every size of {spell(shape)} could be checked",
                 fix=["# give each dynamic input's shape with --expect-input"],
             )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from ortrt.finding import Finding, InputError, Kind, Severity
+from ortrt.finding import Finding, InputError, Kind, Severity, not_checked
 from ortrt.inspection.result import ParserAnswer, ParserError
 from ortrt.inspection.support_findings import some
 
@@ -41,10 +41,8 @@ def ask(path: Path, predicted: Container[str]) -> tuple[ParserAnswer | None, lis
         try:
             reply = worker.call("parser.ask", timeout=_TIMEOUT_SECONDS, path=str(path.absolute()))
         except Fault as fault:
-            silent = Finding(
-                kind=Kind.NOT_CHECKED,
-                severity=Severity.WARNING,
-                summary=f"the TensorRT-RTX parser gave no answer: in phase {fault.phase}, {fault}",
+            silent = not_checked(
+                f"the TensorRT-RTX parser gave no answer: in phase {fault.phase}, {fault}",
                 evidence=fault.log.splitlines()[-5:],
                 fix=["# leave it out with --no-parser"],
             )

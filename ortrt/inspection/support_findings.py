@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from ortrt.finding import Finding, Kind, Severity
+from ortrt.finding import Finding, Kind, Severity, not_checked
 from ortrt.inspection import refusals, remedies
 from ortrt.inspection.flow import Body, Node
 from ortrt.inspection.partition import Partition
@@ -75,10 +75,8 @@ def folded_shape_tensors(main: Body, target: Target, path: Path) -> Iterator[Fin
 def data_dependent(cut: Partition, main: Body) -> Iterator[Finding]:
     """The parser takes these; the builder, whose source is closed, often does not."""
     if found := from_data(cut.taken, main):
-        yield Finding(
-            kind=Kind.NOT_CHECKED,
-            severity=Severity.WARNING,
-            summary="a shape depends on computed values, and only a build shows whether "
+        yield not_checked(
+            "a shape depends on computed values, and only a build shows whether "
             "TensorRT can follow them",
             evidence=some(f"{tensor.name} sets the shape of {user}" for tensor, user in found),
             fix=["# run ortrt validate on a GPU; if it fails, cut the model at this tensor"],
@@ -101,10 +99,8 @@ def custom(main: Body) -> Iterator[Finding]:
             ],
         )
     if plugged := [node for node in main.walk() if refusals.is_plugin(node)]:
-        yield Finding(
-            kind=Kind.NOT_CHECKED,
-            severity=Severity.WARNING,
-            summary=f"{_names(plugged)} counts as taken, but only runs where its plugin is loaded",
+        yield not_checked(
+            f"{_names(plugged)} counts as taken, but only runs where its plugin is loaded",
             evidence=some(plugged),
             fix=["# name a plugin that NVIDIA does not ship in trt_extra_plugin_lib_paths"],
         )

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from ortrt.finding import Finding, InputError, Kind, Severity
+from ortrt.finding import Finding, InputError, not_checked
 from ortrt.stack import facts
 from ortrt.stack.operators import first_trt_with, reached, support
 from ortrt.stack.versions import major, numbers, series, within
@@ -51,10 +51,8 @@ class Target:
         unknown = [f"TensorRT {self.trt}"] if numbers(series(self.trt)) > numbers(last) else []
         unknown += [] if facts.onnx_limits(self.ort) else [f"ONNX Runtime {self.ort}"]
         return [
-            Finding(
-                kind=Kind.NOT_CHECKED,
-                severity=Severity.WARNING,
-                summary=f"{name} is newer than ortrt's data, and may take more than is predicted",
+            not_checked(
+                f"{name} is newer than ortrt's data, and may take more than is predicted",
                 fix=["python -m pip install --upgrade ortrt"],
             )
             for name in unknown

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from ortrt.finding import Finding, Kind, Severity, errors, worst_first
+from ortrt.finding import Finding, Kind, Severity, errors, not_checked, worst_first
 from ortrt.model.graph import all_nodes
 from ortrt.model.shapes import spell_all
 from ortrt.text import listed
@@ -189,7 +189,7 @@ def _strength(trial: Trial) -> Iterator[Finding]:
         trial.result.phase = "run" if finding.severity is Severity.ERROR else trial.result.phase
         yield finding
     for summary, fix in dict.fromkeys(trial.cases.gaps):
-        yield Finding(kind=Kind.NOT_CHECKED, severity=Severity.WARNING, summary=summary, fix=[fix])
+        yield not_checked(summary, fix=[fix])
     if unjudged := [
         out.name for out in trial.result.outputs if out.detail.endswith("no reference")
     ]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ortrt.finding import Finding, Kind, Severity, errors
+from ortrt.finding import Finding, Kind, Severity, errors, not_checked
 from ortrt.repair.bisect.changes import changes, state
 from ortrt.repair.bisect.environments import Installed
 from ortrt.repair.bisect.result import BROKE, MENDED, BisectReport, Row
@@ -110,16 +110,12 @@ def _no_change(report: BisectReport, known: list[Row], model: Path, advice: list
 
 def _doubts(rows: Sequence[Row], known: list[Row], settings: Settings) -> Iterator[Finding]:
     if len(known) > 1 and (skipped := [row for row in rows if not state(row)]):
-        yield Finding(
-            kind=Kind.NOT_CHECKED,
-            severity=Severity.WARNING,
-            summary=f"{listed(row.name for row in skipped)} could not be tried",
+        yield not_checked(
+            f"{listed(row.name for row in skipped)} could not be tried",
             evidence=[f"{row.name}: {row.detail}" for row in skipped[:8]],
         )
     if settings.twins and len(known) > 1 and all(map(_passes, known)):
-        yield Finding(
-            kind=Kind.NOT_CHECKED,
-            severity=Severity.WARNING,
-            summary="each stack was its own reference, so changed answers would not show",
+        yield not_checked(
+            "each stack was its own reference, so changed answers would not show",
             fix=["# add --reference-python with a stack that you trust, or --expected"],
         )

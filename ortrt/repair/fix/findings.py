@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from ortrt.finding import Finding, Kind, Severity, errors
+from ortrt.finding import Finding, Kind, Severity, errors, not_checked
 from ortrt.repair.fix.accelerator import left_out
 from ortrt.repair.fix.lab import Lab
 from ortrt.repair.fix.result import FixReport, Remedy
@@ -49,7 +49,7 @@ def _mended(cause: Finding, remedy: Remedy) -> Finding:
 
 def _caveats(remedy: Remedy, stand_in: str | None) -> Iterator[Finding]:
     for caveat in filter(None, (step.caveat for step in remedy.steps)):
-        yield Finding(kind=Kind.NOT_CHECKED, severity=Severity.WARNING, summary=caveat)
+        yield not_checked(caveat)
     if stand_in:
         summary = f"the reference can't run the original, whose outputs came from {stand_in}"
         yield Finding(kind=Kind.BENIGN, severity=Severity.INFO, summary=summary)
@@ -72,12 +72,10 @@ def _no_remedy(report: FixReport, late: bool) -> Iterator[Finding]:
     tried = counted(len(report.attempts), "attempt")
     if late:
         summary, fix = f"the budget ran out after {tried}", ["# give a larger --budget"]
-        yield Finding(kind=Kind.NOT_CHECKED, severity=Severity.WARNING, summary=summary, fix=fix)
+        yield not_checked(summary, fix=fix)
     if any(attempt.verdict == "inconclusive" for attempt in report.attempts):
-        yield Finding(
-            kind=Kind.NOT_CHECKED,
-            severity=Severity.WARNING,
-            summary="a remedy ran, but there was nothing to prove it against",
+        yield not_checked(
+            "a remedy ran, but there was nothing to prove it against",
             fix=["# add real --inputs, --expected outputs, or a --reference-python that runs it"],
         )
 

@@ -16,10 +16,8 @@ from ortrt.validation.results import Verdict
 from ortrt.validation.settings import Settings
 
 _STOPS = {BUDGET: "the budget ended", INTERRUPTED: "it was interrupted"}
-ONLY_OUTPUTS = Finding(
-    kind=Kind.NOT_CHECKED,
-    severity=Severity.WARNING,
-    summary="no cut was made inside the graph: --expected says nothing of inner tensors",
+ONLY_OUTPUTS = not_checked(
+    "no cut was made inside the graph: --expected says nothing of inner tensors",
     fix=["# name what gave those outputs, with --reference-model or --reference-python"],
 )
 
